@@ -3,27 +3,40 @@ find_package(spdlog REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(yaml-cpp REQUIRED)
 
-# The layer is built in parts so that sanitizer builds can leave out LibTorch, and a bare GPU host
-# OpenCV and yaml-cpp.
-include(sources.cmake)
+# boxserve_layer(NAME SOURCES file... [USES layer...] [LIBRARIES target...])
+# Defines boxserve_NAME, the one target of the folder core/NAME. Its sources compile as one unit.
+function(boxserve_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES;LIBRARIES")
+  list(TRANSFORM arg_USES PREPEND boxserve_)
+  add_library(boxserve_${name} STATIC ${arg_SOURCES})
+  boxserve_compile_together(boxserve_${name} ${name} ${arg_SOURCES})
+  target_link_libraries(boxserve_${name} PUBLIC ${arg_USES} PRIVATE ${arg_LIBRARIES})
+endfunction()
 
-add_library(boxserve_base STATIC ${BOXSERVE_BASE_SOURCES})
-boxserve_compile_together(boxserve_base base ${BOXSERVE_BASE_SOURCES})
-target_link_libraries(boxserve_base PUBLIC fmt::fmt Threads::Threads
-  PRIVATE spdlog::spdlog nlohmann_json::nlohmann_json)
+# at::parallel_for is inline OpenMP, and silently serial without the flag.
+function(boxserve_use_openmp target)
+  target_compile_options(${target} PRIVATE -fopenmp)
+  target_link_options(${target} INTERFACE -fopenmp)
+endfunction()
 
-add_subdirectory(fusion)
+# From the bottom up: a folder includes only those before it. docs/architecture.md describes each.
+add_subdirectory(base)
+add_subdirectory(api)
 add_subdirectory(image)
+add_subdirectory(scheduling)
+add_subdirectory(runtime)
+add_subdirectory(fusion)
 add_subdirectory(ops)
-
-add_library(boxserve_engine STATIC ${BOXSERVE_ENGINE_SOURCES})
-boxserve_compile_together(boxserve_engine engine ${BOXSERVE_ENGINE_SOURCES})
-target_link_libraries(boxserve_engine PUBLIC boxserve_base boxserve_image PRIVATE yaml-cpp::yaml-cpp)
+add_subdirectory(devices)
+add_subdirectory(network)
+add_subdirectory(formats)
+add_subdirectory(families)
+add_subdirectory(ladder)
+add_subdirectory(serving)
+add_subdirectory(repository)
+add_subdirectory(tiling)
+add_subdirectory(engine)
 
 # Whatever links this must also link a definition of FindAccelerators, such as boxserve_accelerator.
-add_library(boxserve_core STATIC)
-boxserve_add_runtime(boxserve_core)
-target_link_libraries(boxserve_core PUBLIC boxserve_engine boxserve_ops boxserve_resize
-  PRIVATE boxserve_fusion nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
-
-include(devices/backends.cmake)
+add_library(boxserve_core INTERFACE)
+target_link_libraries(boxserve_core INTERFACE boxserve_engine boxserve_serving)

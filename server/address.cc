@@ -10,7 +10,7 @@
 #include <memory>
 #include <system_error>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "server/units.h"
 
 namespace boxserve {

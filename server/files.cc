@@ -6,8 +6,8 @@
 #include <memory>
 #include <system_error>
 
-#include "core/error.h"
-#include "core/text.h"
+#include "core/base/error.h"
+#include "core/base/text.h"
 
 namespace boxserve {
 namespace {

@@ -1,9 +1,9 @@
 #include <CLI/CLI.hpp>
 #include <cstdio>
 
-#include "core/error.h"
-#include "core/log.h"
-#include "core/text.h"
+#include "core/base/error.h"
+#include "core/base/log.h"
+#include "core/base/text.h"
 #include "server/cli/flags.h"
 #include "server/grpc/grpc_server.h"
 #include "server/process.h"

@@ -6,7 +6,7 @@
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "server/translate.h"
 
 namespace boxserve {

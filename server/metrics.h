@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "core/engine.h"
-#include "core/observer.h"
+#include "core/api/observer.h"
+#include "core/engine/engine.h"
 
 namespace boxserve {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "core/options.h"
+#include "core/api/options.h"
 #include "server/address.h"
 
 // The settings of `boxserve serve`. server/cli/flags.cc describes each.

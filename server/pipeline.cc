@@ -1,6 +1,6 @@
 #include "server/pipeline.h"
 
-#include "core/log.h"
+#include "core/base/log.h"
 #include "server/units.h"
 
 namespace boxserve {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <string_view>
 
-#include "core/engine.h"
+#include "core/engine/engine.h"
 #include "server/metrics.h"
 #include "server/options.h"
 #include "server/security.h"

@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <memory>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "server/files.h"
 
 namespace boxserve {

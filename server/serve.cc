@@ -6,8 +6,8 @@
 #include <future>
 #include <thread>
 
-#include "core/log.h"
-#include "core/models/torch_runtime.h"
+#include "core/base/log.h"
+#include "core/serving/torch_runtime.h"
 #include "server/grpc/grpc_server.h"
 #include "server/http/routes.h"
 #include "server/pipeline.h"

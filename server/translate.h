@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "boxserve/v1/detection.pb.h"
-#include "core/devices/device_info.h"
-#include "core/models/model_info.h"
-#include "core/request.h"
+#include "core/api/device_info.h"
+#include "core/api/model_info.h"
+#include "core/api/request.h"
 
 // Between the engine's types and the API's. Every string that goes out is made valid UTF-8 here.
 namespace boxserve {

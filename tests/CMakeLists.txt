@@ -21,6 +21,17 @@ function(boxserve_test name)
   add_dependencies(tests ${name})
 endfunction()
 
+# Sets `variable` to the source files of some targets, so that a test can compile them sanitized.
+function(boxserve_sources_of variable)
+  foreach(target IN LISTS ARGN)
+    get_target_property(sources ${target} SOURCES)
+    get_target_property(folder ${target} SOURCE_DIR)
+    list(TRANSFORM sources PREPEND ${folder}/)
+    list(APPEND all ${sources})
+  endforeach()
+  set(${variable} ${all} PARENT_SCOPE)
+endfunction()
+
 add_subdirectory(support)
 add_subdirectory(kernels)
 add_subdirectory(core)

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "core/devices/device_info.h"
+#include "core/api/device_info.h"
 
 namespace at {
 class Tensor;

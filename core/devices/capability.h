@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "core/devices/device_info.h"
+#include "core/api/device_info.h"
 
 namespace boxserve {
 

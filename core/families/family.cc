@@ -3,8 +3,8 @@
 #include <array>
 #include <utility>
 
-#include "core/models/params.h"
-#include "core/text.h"
+#include "core/api/params.h"
+#include "core/base/text.h"
 
 namespace boxserve {
 namespace {

@@ -3,13 +3,13 @@
 #include <memory>
 #include <vector>
 
+#include "core/api/model_config.h"
+#include "core/api/model_info.h"
+#include "core/base/error.h"
 #include "core/devices/accelerator.h"
-#include "core/error.h"
-#include "core/models/evidence.h"
-#include "core/models/input.h"
-#include "core/models/model_config.h"
-#include "core/models/model_info.h"
-#include "core/models/script_file.h"
+#include "core/families/evidence.h"
+#include "core/formats/torchscript/script_file.h"
+#include "core/runtime/input.h"
 
 namespace boxserve {
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "core/detection.h"
+#include "core/api/detection.h"
 #include "core/image/image.h"
 #include "core/ops/yolo.h"
 

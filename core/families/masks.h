@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/detection.h"
+#include "core/api/detection.h"
 #include "core/families/geometry.h"
 
 namespace boxserve {

@@ -2,9 +2,9 @@
 
 #include <array>
 
+#include "core/base/text.h"
 #include "core/devices/fault.h"
 #include "core/families/tensors.h"
-#include "core/text.h"
 
 namespace boxserve {
 namespace {

@@ -1,6 +1,3 @@
-add_library(boxserve_resize STATIC resize.cc)
-target_compile_options(boxserve_resize PRIVATE -O3 -ffp-contract=off)
-
 # Each format goes straight to its own library, so no other decoder can be reached.
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(IMAGE_LIBRARIES REQUIRED IMPORTED_TARGET GLOBAL libjpeg libwebp)
@@ -10,9 +7,10 @@ find_package(TIFF REQUIRED GLOBAL)
 find_package(libavif REQUIRED GLOBAL)
 
 add_library(boxserve_image STATIC
-  decode.cc sniff.cc
+  decode.cc resize.cc sniff.cc
   codecs/avif.cc codecs/bmp.cc codecs/codec.cc codecs/gif.cc codecs/jpeg.cc codecs/png.cc
   codecs/tiff.cc codecs/tiff_directory.cc codecs/webp.cc)
 target_compile_options(boxserve_image PRIVATE -O2)
+set_source_files_properties(resize.cc PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off")
 target_link_libraries(boxserve_image PRIVATE
   boxserve_base PkgConfig::IMAGE_LIBRARIES GIF::GIF PNG::PNG TIFF::TIFF avif)

@@ -4,10 +4,10 @@
 #include <array>
 #include <cstring>
 
-#include "core/error.h"
+#include "core/base/error.h"
+#include "core/base/text.h"
 #include "core/image/codecs/codec.h"
 #include "core/image/sniff.h"
-#include "core/text.h"
 
 namespace boxserve {
 namespace {

@@ -1,26 +1,9 @@
 #pragma once
 
-#include <string_view>
-#include <variant>
-
+#include "core/api/image_source.h"
 #include "core/image/image.h"
 
 namespace boxserve {
-
-enum class PixelFormat { kRgb, kBgr, kRgba, kBgra, kGray };
-
-struct EncodedImage {
-  std::string_view bytes;
-};
-
-struct RawImage {
-  std::string_view pixels;
-  Size size;
-  PixelFormat format = PixelFormat::kRgb;
-};
-
-// Borrows its bytes.
-using ImageSource = std::variant<EncodedImage, RawImage>;
 
 // The size as stored, before any rotation, from the header alone. It allocates nothing of that
 // size and is quick enough for a network thread. Throws INVALID_ARGUMENT.

@@ -4,15 +4,9 @@
 #include <cstdint>
 #include <memory>
 
+#include "core/api/size.h"
+
 namespace boxserve {
-
-struct Size {
-  int width = 0;
-  int height = 0;
-
-  int64_t pixels() const { return int64_t{width} * height; }
-  bool operator==(const Size&) const = default;
-};
 
 // An upright picture: 8-bit RGB, interleaved, with no padding between rows. Copies share pixels.
 struct Image {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "core/detection.h"
+#include "core/api/detection.h"
 #include "core/tiling/plan.h"
 
 namespace boxserve {

@@ -1,17 +1,11 @@
 #pragma once
 
-#include <optional>
 #include <vector>
 
+#include "core/api/request.h"
 #include "core/image/image.h"
 
 namespace boxserve {
-
-// A request's `tiling`. proto/boxserve/v1/detection.proto documents the fields.
-struct Tiling {
-  int tile_size = 0;
-  std::optional<float> overlap;
-};
 
 struct Window {
   int x = 0;

@@ -50,6 +50,9 @@ foreach(layer kernels core)
     FILES_MATCHING PATTERN *.h PATTERN *.cuh)
 endforeach()
 
+include(${CMAKE_CURRENT_LIST_DIR}/ForwardingHeaders.cmake)
+install(DIRECTORY ${BOXSERVE_FORWARDING_DIR}/ DESTINATION include/boxserve COMPONENT development)
+
 configure_file(${CMAKE_CURRENT_LIST_DIR}/boxserveConfig.cmake.in boxserveConfig.cmake @ONLY)
 write_basic_package_version_file(boxserveConfigVersion.cmake COMPATIBILITY SameMinorVersion)
 install(FILES

@@ -8,7 +8,7 @@
 #include <numeric>
 #include <thread>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "server/cli/commands.h"
 #include "server/cli/detector.h"
 #include "server/cli/image_files.h"

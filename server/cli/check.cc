@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "core/request.h"
+#include "core/api/request.h"
 #include "server/cli/commands.h"
 #include "server/cli/detector.h"
 #include "server/cli/table.h"

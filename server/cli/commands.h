@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "core/options.h"
+#include "core/api/options.h"
 #include "server/options.h"
 
 // The subcommands besides `serve`. Each returns its exit status, or throws Error.

@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
-#include "core/engine.h"
-#include "core/models/torch_runtime.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/engine/engine.h"
+#include "core/serving/torch_runtime.h"
 #include "server/cli/commands.h"
 #include "server/cli/table.h"
 #include "server/translate.h"

@@ -5,7 +5,7 @@
 #include <future>
 #include <thread>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "server/cli/commands.h"
 #include "server/cli/detector.h"
 #include "server/cli/draw.h"

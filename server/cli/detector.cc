@@ -1,7 +1,7 @@
 #include "server/cli/detector.h"
 
-#include "core/models/torch_runtime.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/serving/torch_runtime.h"
 #include "server/pipeline.h"
 
 namespace boxserve::cli {

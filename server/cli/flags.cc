@@ -3,7 +3,7 @@
 #include <climits>
 #include <memory>
 
-#include "core/log.h"
+#include "core/base/log.h"
 #include "server/cli/commands.h"
 #include "server/cli/values.h"
 #include "server/serve.h"

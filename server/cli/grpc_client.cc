@@ -4,7 +4,7 @@
 #include <charconv>
 
 #include "boxserve/v1/detection.grpc.pb.h"
-#include "core/text.h"
+#include "core/base/text.h"
 #include "server/cli/detector.h"
 #include "server/files.h"
 #include "server/security.h"

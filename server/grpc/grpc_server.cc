@@ -14,7 +14,7 @@
 #include <climits>
 
 #include "boxserve/v1/detection.grpc.pb.h"
-#include "core/log.h"
+#include "core/base/log.h"
 #include "server/files.h"
 #include "server/grpc/detect_calls.h"
 

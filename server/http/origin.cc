@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "server/address.h"
 
 namespace boxserve::http {

@@ -6,8 +6,8 @@
 #include <climits>
 #include <vector>
 
-#include "core/error.h"
-#include "core/text.h"
+#include "core/base/error.h"
+#include "core/base/text.h"
 #include "server/units.h"
 
 namespace boxserve::http {

@@ -2,7 +2,7 @@
 
 #include <future>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "server/http/origin.h"
 #include "server/http/query.h"
 #include "server/page/page.h"

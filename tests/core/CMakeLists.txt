@@ -6,17 +6,19 @@ add_subdirectory(fusion)
 add_subdirectory(image)
 add_subdirectory(ops)
 
-boxserve_test(engine_test SANITIZE thread
-  SOURCES engine_test.cc batching/batcher_test.cc ${BOXSERVE_ENGINE_SOURCES}
-  LIBRARIES boxserve_base boxserve_image yaml-cpp::yaml-cpp)
-boxserve_compile_together(engine_test engine ${BOXSERVE_ENGINE_SOURCES})
-boxserve_compile_together(engine_test cases engine_test.cc batching/batcher_test.cc)
+boxserve_sources_of(engine_sources
+  boxserve_engine boxserve_repository boxserve_scheduling boxserve_tiling)
+set(cases engine/engine_test.cc scheduling/batcher_test.cc)
+boxserve_test(engine_test SANITIZE thread SOURCES ${cases} ${engine_sources}
+  LIBRARIES boxserve_api boxserve_image yaml-cpp::yaml-cpp)
+boxserve_compile_together(engine_test engine ${engine_sources})
+boxserve_compile_together(engine_test cases ${cases})
 
-set(tested devices/cpu_budget.cc families/geometry.cc families/masks.cc models/evidence.cc
-  models/model_folder.cc models/model_yaml.cc models/text_file.cc text.cc tiling/merge.cc
-  tiling/plan.cc)
+set(tested base/text.cc devices/cpu_budget.cc families/evidence.cc families/geometry.cc
+  families/masks.cc repository/model_folder.cc repository/model_yaml.cc repository/text_file.cc
+  tiling/merge.cc tiling/plan.cc)
 list(TRANSFORM tested PREPEND ${BOXSERVE_ROOT}/core/)
-set(cases families/geometry_test.cc models/files_test.cc tiling/tiling_test.cc)
+set(cases families/geometry_test.cc repository/files_test.cc tiling/tiling_test.cc)
 boxserve_test(model_files_test SANITIZE address,undefined SOURCES ${cases} ${tested}
   LIBRARIES fmt::fmt yaml-cpp::yaml-cpp)
 boxserve_compile_together(model_files_test cases ${cases})

@@ -148,7 +148,7 @@ def test_the_alerts_cover_every_kind_of_fallback_and_name_real_codes():
         choices = re.findall(rf'{label}=~?"(.*?)"', " ".join(alert["expr"] for alert in ALERTS))
         return set("|".join(choices).split("|"))
 
-    ladder = (ROOT / "core/devices/fallback.cc").read_text()
+    ladder = (ROOT / "core/api/fallback.cc").read_text()
     assert named("kind") == set(re.findall(r'\{"(\w+)",', ladder))
     assert named("code") <= set(grpc.StatusCode.__members__)
 

@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/image/decode.h"
 #include "tests/fuzz/fuzzer.h"
 

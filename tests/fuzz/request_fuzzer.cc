@@ -6,8 +6,8 @@
 
 #include <future>
 
-#include "core/engine.h"
-#include "core/log.h"
+#include "core/base/log.h"
+#include "core/engine/engine.h"
 #include "server/http/query.h"
 #include "server/translate.h"
 #include "tests/fuzz/fuzzer.h"

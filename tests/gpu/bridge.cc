@@ -4,10 +4,10 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "core/api/params.h"
 #include "core/devices/accelerator.h"
-#include "core/models/params.h"
-#include "core/models/torch_runtime.h"
 #include "core/ops/registry.h"
+#include "core/serving/torch_runtime.h"
 
 namespace boxserve {
 namespace {
@@ -42,7 +42,7 @@ BatchDone RunToTheEnd(Model& model, Input& input) {
     const auto device =
         on_cpu ? capacities.end() - 1 : std::ranges::find_if(capacities, &Capacity::takes_work);
     auto result =
-        model.Run(static_cast<int>(device - capacities.begin()), batch, state->runtime->cores());
+        model.Run(static_cast<int>(device - capacities.begin()), batch, {state->runtime->cores()});
     if (auto* done = std::get_if<BatchDone>(&result)) return std::move(*done);
     on_cpu = std::get<Replay>(result).on_cpu;
   }
@@ -81,7 +81,7 @@ extern "C" const char* Load(const char* file, int resizes) {
   return Answer([&] {
     ModelConfig config;
     if (resizes == 0) config.min_size = 0;
-    state->models[file] = state->runtime->Load(file, file, config);
+    state->models[file] = state->runtime->Load(file, file, config, {});
     return json::object();
   });
 }
@@ -96,12 +96,12 @@ extern "C" const char* Detect(const char* file, const uint8_t* rgb, int width, i
     const BatchDone done = RunToTheEnd(model, input);
 
     json rows = json::array();
-    for (const Detection& found : done.detections.front()) {
+    for (const Detection& found : done.found.front().detections) {
       const Box& box = found.box;
       rows.push_back({box.x1, box.y1, box.x2, box.y2, found.score, found.class_id});
     }
     json steps = json::object();
-    for (const auto& taken : {done.execution.fallbacks, input.detours}) {
+    for (const auto& taken : {done.execution.fallbacks, input.replayed_after}) {
       for (const Fallback& step : taken) steps[std::string(Name(step.kind))] = step.reason;
     }
     return json{{"rows", rows}, {"device", done.execution.device}, {"steps", steps}};

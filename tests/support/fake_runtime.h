@@ -6,7 +6,7 @@
 #include <string>
 #include <utility>
 
-#include "core/models/runtime.h"
+#include "core/runtime/runtime.h"
 
 namespace boxserve::test {
 
@@ -31,9 +31,10 @@ class FakeRuntime : public Runtime {
   std::vector<DeviceInfo> Devices() const override { return {{.name = "cpu"}}; }
   std::vector<Lanes> DeviceLanes() const override { return options_.lanes; }
   int cores() const override { return 2; }
+  void ReleaseWorkingMemory() override {}
 
   std::shared_ptr<Model> Load(const std::string& /*name*/, const std::filesystem::path& file,
-                              const ModelConfig& config) override {
+                              const ModelConfig& config, std::stop_token /*stop*/) override {
     std::string word;
     std::ifstream(file) >> word;
     if (word.empty() || word == "broken") throw Error(Code::kFailedPrecondition, "It is broken.");
@@ -54,6 +55,9 @@ class FakeRuntime : public Runtime {
     std::vector<ReplicaInfo> Replicas() const override { return {{.device = "cpu"}}; }
     std::vector<Fallback> Fallbacks() const override { return {}; }
 
+    int64_t memory_bytes() const override { return 0; }
+    Size NetworkSize(Size image) const override { return image; }
+
     // Only the first device takes work, so that reaching another shows a pinned replay.
     std::vector<Capacity> Capacities() const override {
       std::vector<Capacity> capacities(options_.lanes.size(), {options_.max_batch, false});
@@ -65,7 +69,7 @@ class FakeRuntime : public Runtime {
       return {.image = image, .original = image.size, .shape = image.size};
     }
 
-    std::variant<BatchDone, Replay> Run(int device, Inputs inputs, int /*cores*/) override {
+    BatchResult Run(int device, Inputs inputs, const RunOptions& /*options*/) override {
       if (options_.before_batch) {
         if (const auto replay = options_.before_batch(spec_, device, inputs)) return *replay;
       }
@@ -73,7 +77,7 @@ class FakeRuntime : public Runtime {
       for (const Input* input : inputs) {
         const Box whole = {0, 0, 1.0F * input->original.width, 1.0F * input->original.height};
         const float score = input->image.rgb[0] / 255.0F;
-        Detections& found = done.detections.emplace_back();
+        Detections& found = done.found.emplace_back().detections;
         if (input->params.Wants(score, 0)) found.push_back({.box = whole, .score = score});
       }
       return done;

@@ -6,9 +6,9 @@
 #include <cmath>
 #include <limits>
 
-#include "core/error.h"
+#include "core/base/error.h"
+#include "core/families/evidence.h"
 #include "core/families/masks.h"
-#include "core/models/evidence.h"
 
 namespace boxserve {
 namespace {

@@ -2,7 +2,7 @@
 get_target_property(sources boxserve_image SOURCES)
 get_target_property(libraries boxserve_image LINK_LIBRARIES)
 list(TRANSFORM sources PREPEND ${BOXSERVE_ROOT}core/image/)
-add_library(boxserve_image_sanitized STATIC ${sources} ${BOXSERVE_ROOT}core/image/resize.cc)
+add_library(boxserve_image_sanitized STATIC ${sources})
 target_link_libraries(boxserve_image_sanitized PUBLIC ${libraries})
 target_compile_options(boxserve_image_sanitized PUBLIC
   -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)

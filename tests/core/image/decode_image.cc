@@ -3,7 +3,7 @@
 #include <iterator>
 #include <string>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/image/decode.h"
 #include "core/image/resize.h"
 

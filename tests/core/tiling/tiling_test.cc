@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/tiling/merge.h"
 
 namespace boxserve {

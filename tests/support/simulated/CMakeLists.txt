@@ -1,8 +1,8 @@
 # The server, with simulated cards in place of boxserve_accelerator.
 add_library(boxserve_simulated_cards OBJECT backend.cc card.cc)
-target_link_libraries(boxserve_simulated_cards PUBLIC boxserve::torch boxserve_base)
+target_link_libraries(boxserve_simulated_cards PUBLIC boxserve::torch boxserve_devices)
 
-add_executable(boxserve-simulated accelerator.cc ${BOXSERVE_ROOT}core/devices/capability.cc)
+add_executable(boxserve-simulated accelerator.cc)
 set_target_properties(boxserve-simulated PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests/bin)
 target_link_libraries(boxserve-simulated PRIVATE

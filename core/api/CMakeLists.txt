@@ -1,0 +1,1 @@
+boxserve_layer(api SOURCES fallback.cc params.cc USES base)

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/api/precision.h"
+#include "core/api/size.h"
+
+namespace boxserve {
+
+enum class Color { kRgb, kBgr };
+
+// What a model's YAML gives. docs/models.md documents each key.
+struct ModelConfig {
+  std::optional<std::string> family;
+  std::optional<std::vector<std::string>> labels;
+  std::optional<Size> input_size;
+  std::optional<int> min_size;
+  std::optional<int> max_size;
+  std::optional<int> reduce_jpeg_to;
+  std::optional<Color> color;
+  std::optional<float> min_score;
+  std::optional<float> nms_iou;
+  std::optional<int> max_detections;
+  std::optional<std::vector<std::string>> devices;
+  std::optional<Precision> precision;
+  std::optional<int> max_batch;
+};
+
+}  // namespace boxserve

@@ -1,0 +1,1 @@
+boxserve_layer(engine SOURCES engine.cc task.cc USES repository scheduling tiling)

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "core/api/device_info.h"
+#include "core/api/model_info.h"
+#include "core/api/observer.h"
+#include "core/api/options.h"
+#include "core/api/request.h"
+
+namespace boxserve {
+
+class Runtime;
+
+// Pictures in, detections out, for every model in a folder. All methods are thread-safe.
+class Engine {
+ public:
+  using Callback = std::function<void(Outcome)>;
+
+  struct Load {
+    int requests = 0;
+    int64_t bytes = 0;
+    int64_t pixels = 0;
+  };
+
+  // `observer` must outlive the engine. Loads nothing yet, so that probes can answer meanwhile.
+  Engine(EngineOptions options, std::unique_ptr<Runtime> runtime, Observer& observer);
+  ~Engine();
+
+  // Tests the devices, then loads and warms every model, then watches the folder. A model that
+  // fails is listed as failed. Throws Error if the folder or the devices cannot be used at all.
+  void Start();
+
+  // Never blocks or throws. Calls `done` exactly once, on any thread, possibly before returning.
+  // `done` must not block or throw.
+  void Detect(Request request, Callback done);
+
+  // Has the folder read again soon, retrying the models that failed. Does not block.
+  void Reload();
+
+  // Refuses new requests as UNAVAILABLE, and returns once every accepted one has completed.
+  void Drain();
+
+  // Start has finished, a model is ready, and Drain has not been called.
+  bool Ready() const;
+
+  std::vector<ModelInfo> ListModels() const;
+  ModelInfo GetModel(std::string_view name) const;  // Resolves and throws as Detect would.
+  std::vector<DeviceInfo> ListDevices() const;
+  Load InFlight() const;
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace boxserve

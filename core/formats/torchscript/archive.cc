@@ -1,0 +1,106 @@
+#include "core/formats/torchscript/archive.h"
+
+#include <caffe2/serialize/inline_container.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cstring>
+#include <fstream>
+
+#include "core/base/error.h"
+#include "core/base/text.h"
+
+namespace boxserve {
+namespace {
+
+namespace fs = std::filesystem;
+using caffe2::serialize::PyTorchStreamReader;
+
+template <typename... Args>
+[[noreturn]] void Refuse(const fs::path& file, fmt::format_string<Args...> format, Args&&... args) {
+  throw Error(Code::kFailedPrecondition, "{} {}", Quoted(file.filename().native()),
+              fmt::format(format, std::forward<Args>(args)...));
+}
+
+std::string ExportCommand(const fs::path& file) {
+  return fmt::format("`boxserve-models export {} --to DIR`", Quoted(file.filename().native()));
+}
+
+[[noreturn]] void RefuseWeights(const fs::path& file) {
+  if (file.extension() == ".pth" || file.extension() == ".pkl" || file.extension() == ".pb") {
+    Refuse(file,
+           "holds weights or a Caffe2 graph, as Detectron2 writes them, not TorchScript. Export "
+           "TorchScript on the CPU as docs/exporting.md shows (it covers torchvision's state dicts "
+           "too); that file also runs on CUDA here.");
+  }
+  Refuse(file, "is a pickled checkpoint, not TorchScript, and the server never unpickles. Run {}.",
+         ExportCommand(file));
+}
+
+std::string FirstBytes(const fs::path& file) {
+  std::ifstream stream(file, std::ios::binary);
+  if (!stream) Refuse(file, "cannot be opened: {}.", std::strerror(errno));
+  std::string bytes(32, '\0');
+  stream.read(bytes.data(), std::ssize(bytes));
+  bytes.resize(stream.gcount());
+  return bytes;
+}
+
+std::string_view TakeIdentifier(std::string_view& text) {
+  const auto end = std::ranges::find_if_not(
+      text, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; });
+  const std::string_view identifier(text.begin(), end);
+  text.remove_prefix(identifier.size());
+  return identifier;
+}
+
+}  // namespace
+
+void RequireTorchScript(const fs::path& file) {
+  const std::string start = FirstBytes(file);
+  if (start.empty()) Refuse(file, "is empty. Copy or export it again.");
+  if (start.starts_with("version https://git-lfs")) {
+    Refuse(file, "is a Git LFS pointer, not the model. Run `git lfs pull`.");
+  }
+  if (!start.starts_with("PK")) {
+    const bool pickle = start[0] == '\x80' || file.extension() == ".pkl";
+    if (pickle || file.extension() == ".pb") RefuseWeights(file);
+    Refuse(file, "is not a TorchScript archive. `boxserve-models export` makes one.");
+  }
+
+  std::vector<std::string> records;
+  try {
+    records = PyTorchStreamReader(file.native()).getAllRecords();
+  } catch (const c10::Error&) {
+    Refuse(file, "is cut short or damaged, or is a zip file of another kind. Copy it again.");
+  }
+  const auto has = [&](std::string_view record) { return std::ranges::count(records, record) > 0; };
+  if (has("constants.pkl")) return;
+  if (has("archive_format") || has("serialized_exported_program.json")) {
+    Refuse(file, "is a torch.export program, not TorchScript. Run {}.", ExportCommand(file));
+  }
+  RefuseWeights(file);
+}
+
+std::set<std::string> CustomOperatorsIn(const fs::path& file) {
+  constexpr std::string_view kCall = "ops.";
+  std::set<std::string> operators;
+  PyTorchStreamReader reader(file.native());
+  for (const std::string& record : reader.getAllRecords()) {
+    if (!record.starts_with("code/") || !record.ends_with(".py")) continue;
+    const auto [data, size] = reader.getRecord(record);
+    std::string_view code(static_cast<const char*>(data.get()), size);
+    for (size_t at = code.find(kCall); at != std::string_view::npos; at = code.find(kCall)) {
+      // Not a module path that happens to hold the word, such as torchvision.ops.boxes.
+      const bool begins = at == 0 || std::string_view(" ([").find(code[at - 1]) != code.npos;
+      code.remove_prefix(at + kCall.size());
+      const std::string_view space = TakeIdentifier(code);
+      if (!begins || !code.starts_with('.') || space == "prim" || space == "aten") continue;
+      code.remove_prefix(1);
+      operators.insert(fmt::format("{}::{}", space, TakeIdentifier(code)));
+    }
+  }
+  return operators;
+}
+
+}  // namespace boxserve

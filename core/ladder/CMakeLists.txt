@@ -1,0 +1,1 @@
+boxserve_layer(ladder SOURCES fallback_policy.cc USES runtime)

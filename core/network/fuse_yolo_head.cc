@@ -1,0 +1,178 @@
+#include <ATen/ops/empty.h>
+#include <torch/csrc/jit/ir/constants.h>
+#include <torch/csrc/jit/passes/dead_code_elimination.h>
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "core/fusion/yolo_head.h"
+#include "core/network/fuse.h"
+#include "core/network/fused_nodes.h"
+#include "core/network/score_floor.h"
+
+// Releases of Ultralytics spell the same decoding in many ways, so this file recognises only its
+// outline, and leaves it to the check by value to confirm the arithmetic.
+namespace boxserve::fusion {
+namespace {
+
+namespace aten = c10::aten;
+namespace prim = c10::prim;
+using torch::jit::Node;
+using torch::jit::Value;
+
+// Where the numbers of a value come from, as far back as the convolutions.
+struct Ancestry {
+  explicit Ancestry(Value* value) { Visit(value); }
+
+  bool Has(c10::Symbol kind) const { return kinds.contains(kind); }
+
+  void Visit(Value* value) {
+    Node* node = value->node();
+    const c10::Symbol kind = node->kind();
+    // Anchors take just their size and type from the feature maps.
+    if (kind == aten::size || kind == aten::new_full || !seen.insert(node).second) return;
+    const auto convolution = ConvolutionNode::Read(node);
+    // The one with a single output and no bias takes the mean of each side's distribution.
+    if (convolution && (convolution->bias.defined() || convolution->shape.out_channels > 1)) {
+      convolutions.push_back(value);
+      return;
+    }
+    kinds.insert(kind);
+    for (Value* input : node->inputs()) {
+      Visit(input);
+      if (kind == aten::type_as) break;
+    }
+  }
+
+  std::vector<Value*> convolutions;
+  std::unordered_set<c10::Symbol> kinds;
+  std::unordered_set<Node*> seen;
+};
+
+struct BranchNodes {
+  // Walks back from the branch's last convolution to the map that it shares with the others.
+  explicit BranchNodes(Value* last) : features(last) {
+    while (layers.empty() || features->uses().size() == 1) {
+      const auto activation = ReadActivation(features->node());
+      Value* sums = activation ? features->node()->input(0) : features;
+      const auto convolution = ConvolutionNode::Read(sums->node());
+      if (!convolution || !KeepsSize(convolution->shape.window)) break;
+      layers.emplace(layers.begin(), *convolution, activation.value_or(conv::Activation::kNone));
+      features = sums->node()->input(0);
+    }
+  }
+
+  static bool KeepsSize(const conv::Window& window) {
+    return std::ranges::all_of(std::array{window.y, window.x}, [](const conv::Axis& axis) {
+      return axis.stride == 1 && 2 * axis.padding == axis.dilation * (axis.size - 1);
+    });
+  }
+
+  // Zero if the layers do not fit each other.
+  int Channels() const {
+    int channels = layers.empty() ? 0 : layers[0].first.shape.in_channels;
+    for (const auto& [node, activation] : layers) {
+      if (node.shape.in_channels != channels) return 0;
+      channels = node.shape.out_channels;
+    }
+    return channels;
+  }
+
+  YoloHead::Branch Pack() const {
+    YoloHead::Branch branch;
+    for (const auto& [node, activation] : layers) branch.push_back({node.Pack(), activation});
+    return branch;
+  }
+
+  Value* features;
+  std::vector<std::pair<ConvolutionNode, conv::Activation>> layers;
+};
+
+// One kind of branch, on every level.
+using Branches = std::vector<BranchNodes>;
+
+Branches ReadBranches(const std::vector<Value*>& ends, size_t first = 0, size_t step = 1) {
+  Branches branches;
+  for (size_t i = first; i < ends.size(); i += step) branches.emplace_back(ends[i]);
+  return branches;
+}
+
+bool Agree(const Branches& branches, const Branches& boxes) {
+  return std::ranges::equal(branches, boxes, [&](const BranchNodes& a, const BranchNodes& box) {
+    return a.features == box.features && a.Channels() > 0 &&
+           a.Channels() == branches[0].Channels() && box.Channels() > 0 &&
+           a.layers[0].first.shape.in_channels == box.layers[0].first.shape.in_channels;
+  });
+}
+
+// The concatenation of boxes, scores and perhaps extras that the graph returns first.
+Node* FindHead(torch::jit::Graph& graph) {
+  if (graph.inputs().size() != 2 || graph.outputs().size() != 1) return nullptr;
+  Node* node = graph.outputs()[0]->node();
+  while (node->kind() == prim::TupleConstruct && !node->inputs().empty()) {
+    node = node->input(0)->node();
+  }
+  if (node->kind() != aten::cat || node->output()->uses().size() != 1 ||
+      node->input(0)->node()->kind() != prim::ListConstruct ||
+      torch::jit::constant_as<int64_t>(node->input(1)) != 1) {
+    return nullptr;
+  }
+  return node;
+}
+
+}  // namespace
+
+bool FuseYoloHead(const std::shared_ptr<torch::jit::Graph>& graph) {
+  Node* head_node = FindHead(*graph);
+  if (head_node == nullptr) return false;
+  std::vector<Value*> parts = head_node->input(0)->node()->inputs().vec();
+  // Older releases append the extras in a second concatenation.
+  if (!parts.empty() && parts[0]->node()->kind() == aten::cat) {
+    const auto inner = parts[0]->node()->input(0)->node()->inputs();
+    parts.insert(parts.erase(parts.begin()), inner.begin(), inner.end());
+  }
+  if (parts.size() < 2 || parts.size() > 3 || parts[1]->node()->kind() != aten::sigmoid) {
+    return false;
+  }
+
+  const Ancestry box_sources(parts[0]);
+  const Ancestry score_sources(parts[1]);
+  // They also join each level's box and scores, and split them again.
+  const bool joined = box_sources.convolutions == score_sources.convolutions;
+  const Branches boxes = ReadBranches(box_sources.convolutions, 0, joined ? 2 : 1);
+  const Branches scores = ReadBranches(score_sources.convolutions, joined ? 1 : 0, joined ? 2 : 1);
+  if (!box_sources.Has(aten::softmax) || boxes.empty() || !Agree(boxes, boxes) ||
+      !Agree(scores, boxes) || boxes[0].Channels() % 4 != 0) {
+    return false;
+  }
+
+  auto head = std::make_shared<YoloHead>();
+  Branches extras;
+  if (parts.size() == 3) {
+    const Ancestry extra_sources(parts[2]);
+    extras = ReadBranches(extra_sources.convolutions);
+    if (!Agree(extras, boxes)) return false;
+    if (extra_sources.Has(aten::mul))
+      head->keypoint_size = extra_sources.Has(aten::sigmoid) ? 3 : 2;
+  }
+
+  std::vector<Value*> inputs = {graph->inputs()[1]};
+  for (size_t i = 0; i < boxes.size(); ++i) {
+    inputs.push_back(boxes[i].features);
+    head->levels.push_back({boxes[i].Pack(), scores[i].Pack(),
+                            extras.empty() ? YoloHead::Branch{} : extras[i].Pack()});
+  }
+  const auto run = [head](std::span<const conv::FeatureMap> maps, const conv::Team& team) {
+    const conv::Extent image = maps[0].extent;
+    const YoloHead::Result result =
+        head->Run(maps.subspan(1), image.height, ScoreFloor::Current(), team);
+    at::Tensor tensor = at::empty({maps[1].extent.batch, result.rows, result.anchors}, at::kFloat);
+    std::ranges::copy(result.values, tensor.data_ptr<float>());
+    return std::vector{tensor};
+  };
+  head_node->output()->replaceAllUsesWith(InsertFused(head_node, inputs, 1, run)[0]);
+  torch::jit::EliminateDeadCode(graph);
+  return true;
+}
+
+}  // namespace boxserve::fusion

@@ -1,0 +1,2 @@
+add_library(boxserve_runtime INTERFACE)
+target_link_libraries(boxserve_runtime INTERFACE boxserve_api boxserve_image boxserve_scheduling)

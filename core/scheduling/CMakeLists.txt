@@ -1,0 +1,1 @@
+boxserve_layer(scheduling SOURCES admission.cc batcher.cc dispatcher.cc USES api)

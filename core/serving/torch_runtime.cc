@@ -1,0 +1,73 @@
+#include "core/serving/torch_runtime.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "core/devices/cpu_budget.h"
+#include "core/ops/registry.h"
+#include "core/serving/torch_model.h"
+
+namespace boxserve {
+namespace {
+
+// One batch uploads while another computes.
+constexpr Lanes kGpuLanes = {.total = 2, .per_target = 2};
+
+// Each batch that runs holds a network's working memory. With more cores, each gets several.
+constexpr int kMostCpuBatches = 32;
+
+class TorchRuntime : public Runtime {
+ public:
+  TorchRuntime(const DeviceOptions& options, Observer& observer)
+      : options_(options),
+        policy_(options.fallback, observer),
+        cores_(options.threads > 0 ? options.threads : AvailableCores()) {}
+
+  void Start() override {
+    ops::RegisterExportedOperators();
+    UseCores(cores_);
+    devices_.emplace(options_, policy_, cores_);
+    started_ = true;
+  }
+
+  std::vector<DeviceInfo> Devices() const override {
+    return started_ ? devices_->Describe() : std::vector<DeviceInfo>();
+  }
+
+  std::vector<Lanes> DeviceLanes() const override {
+    std::vector<Lanes> lanes(devices_->gpus().size(), kGpuLanes);
+    const int batches = std::min(cores_, kMostCpuBatches);
+    lanes.push_back({.total = batches + 1, .per_target = batches});
+    return lanes;
+  }
+
+  int cores() const override { return cores_; }
+  void ReleaseWorkingMemory() override {}
+
+  std::shared_ptr<Model> Load(const std::string& name, const std::filesystem::path& file,
+                              const ModelConfig& config, std::stop_token /*stop*/) override {
+    try {
+      const TorchModel::Context context = {options_, *devices_, policy_, cores_};
+      return std::make_shared<TorchModel>(name, file, config, context);
+    } catch (const Error&) {
+      throw;
+    } catch (const std::exception& error) {
+      RefuseModel("The model cannot be run: {}. Export it again.", ClassifyFault(error).reason);
+    }
+  }
+
+ private:
+  const DeviceOptions options_;
+  const FallbackPolicy policy_;
+  const int cores_;
+  std::optional<DeviceSet> devices_;
+  std::atomic<bool> started_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Runtime> MakeTorchRuntime(const DeviceOptions& options, Observer& observer) {
+  return std::make_unique<TorchRuntime>(options, observer);
+}
+
+}  // namespace boxserve

@@ -1,0 +1,1 @@
+boxserve_layer(tiling SOURCES merge.cc plan.cc USES api image)

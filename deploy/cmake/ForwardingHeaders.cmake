@@ -1,0 +1,26 @@
+# Programs written against release 0.1.0 include core's headers by the paths that they had then.
+# Each of those is installed as a header that includes today's.
+set(BOXSERVE_FORWARDING_DIR ${PROJECT_BINARY_DIR}/forwarding)
+
+# boxserve_forward(OLD_PATH NEW_PATH...)
+function(boxserve_forward old)
+  set(text "#pragma once\n\n")
+  foreach(new IN LISTS ARGN)
+    string(APPEND text "#include \"core/${new}\"\n")
+  endforeach()
+  file(CONFIGURE OUTPUT ${BOXSERVE_FORWARDING_DIR}/core/${old} CONTENT "${text}")
+endfunction()
+
+boxserve_forward(detection.h api/detection.h)
+boxserve_forward(devices/device_info.h api/device_info.h)
+boxserve_forward(devices/fallback.h api/fallback.h)
+boxserve_forward(devices/precision.h api/precision.h)
+boxserve_forward(engine.h engine/engine.h image/decode.h tiling/plan.h)
+boxserve_forward(error.h base/error.h)
+boxserve_forward(log.h base/log.h)
+boxserve_forward(models/model_info.h api/model_info.h image/image.h)
+boxserve_forward(models/torch_runtime.h serving/torch_runtime.h)
+boxserve_forward(observer.h api/observer.h)
+boxserve_forward(options.h api/options.h)
+boxserve_forward(request.h api/request.h image/decode.h tiling/plan.h)
+boxserve_forward(text.h base/text.h)
