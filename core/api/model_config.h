@@ -11,6 +11,9 @@ namespace boxserve {
 
 enum class Color { kRgb, kBgr };
 
+// What the score of a YOLO with one class and an objectness is.
+enum class Scoring { kObjectnessTimesClass, kObjectness };
+
 // What a model's YAML gives. docs/models.md documents each key.
 struct ModelConfig {
   std::optional<std::string> family;
@@ -26,6 +29,7 @@ struct ModelConfig {
   std::optional<std::vector<std::string>> devices;
   std::optional<Precision> precision;
   std::optional<int> max_batch;
+  std::optional<Scoring> scoring;
 };
 
 }  // namespace boxserve

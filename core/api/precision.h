@@ -1,14 +1,25 @@
 #pragma once
 
+#include <array>
 #include <string_view>
 
 namespace boxserve {
 
-// In the order in which they are given up.
-enum class Precision { kBf16, kFp16, kFp32 };
+// Handle it with a `switch` that has no default, so that the compiler finds each place that a new
+// one needs.
+enum class Precision { kBf16, kFp16, kFp32, kTf32 };
+
+inline constexpr std::array kPrecisions = {Precision::kFp32, Precision::kTf32, Precision::kFp16,
+                                           Precision::kBf16};
 
 constexpr std::string_view Name(Precision precision) {
-  return precision == Precision::kBf16 ? "bf16" : precision == Precision::kFp16 ? "fp16" : "fp32";
+  switch (precision) {
+    case Precision::kBf16: return "bf16";
+    case Precision::kFp16: return "fp16";
+    case Precision::kFp32: return "fp32";
+    case Precision::kTf32: return "tf32";
+  }
+  return "unknown";
 }
 
 }  // namespace boxserve

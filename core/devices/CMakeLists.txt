@@ -1,4 +1,4 @@
-boxserve_layer(devices SOURCES capability.cc cpu_budget.cc fault.cc USES api)
+boxserve_layer(devices SOURCES capability.cc classify_fault.cc cpu_budget.cc driver.cc USES api)
 
 # FindAccelerators is a library of its own, so that the tests can link simulated GPUs in its place.
 if(BOXSERVE_CUDA)

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <ranges>
 #include <vector>
 
 namespace boxserve {
@@ -21,21 +22,32 @@ std::vector<Capability> Targets(std::string_view build, std::string_view prefix)
   return targets;
 }
 
+// The first generation that computes in a precision at all.
+Capability FirstWith(Precision precision) {
+  switch (precision) {
+    case Precision::kFp32: return {};
+    case Precision::kFp16: return {5, 3};
+    case Precision::kBf16:
+    case Precision::kTf32: return {8, 0};
+  }
+  return {};
+}
+
 std::string Text(Capability capability) {
   return fmt::format("{}.{}", capability.major, capability.minor);
 }
 
 }  // namespace
 
-DeviceInfo DescribeCard(int index, std::string_view name, Capability capability,
+DeviceInfo DescribeGpu(int index, std::string_view name, Capability capability,
                         int64_t memory_bytes, std::string_view build) {
   DeviceInfo info{.name = fmt::format("cuda:{}", index),
                   .description = std::string(name),
                   .compute_capability = Text(capability),
                   .memory_bytes = memory_bytes};
-  if (capability >= Capability{8, 0}) info.precisions.push_back(Precision::kBf16);
-  if (capability >= Capability{5, 3}) info.precisions.push_back(Precision::kFp16);
-  info.precisions.push_back(Precision::kFp32);
+  for (const Precision precision : std::views::reverse(kPrecisions)) {
+    if (capability >= FirstWith(precision)) info.precisions.push_back(precision);
+  }
 
   // Machine code runs on later cards of the same major version, and PTX on any later card.
   const std::vector<Capability> machine_code = Targets(build, "code=sm_");
@@ -57,6 +69,16 @@ DeviceInfo DescribeCard(int index, std::string_view name, Capability capability,
       Text(capability), Text(oldest), Text(newest));
   info.precisions.clear();
   return info;
+}
+
+bool UsesTensorCores(Capability capability, Precision precision) {
+  switch (precision) {
+    case Precision::kFp32: return false;
+    case Precision::kFp16: return capability >= Capability{7, 0};
+    case Precision::kBf16:
+    case Precision::kTf32: return capability >= Capability{8, 0};
+  }
+  return false;
 }
 
 }  // namespace boxserve

@@ -18,7 +18,11 @@ struct Capability {
 
 // What follows from a card's generation. `build` holds the flags that LibTorch was compiled with
 // ("arch=compute_50,code=sm_50;..."): a card that none of them covers is skipped.
-DeviceInfo DescribeCard(int index, std::string_view name, Capability capability,
+DeviceInfo DescribeGpu(int index, std::string_view name, Capability capability,
                         int64_t memory_bytes, std::string_view build);
+
+// Tensor cores read channels-last, and cuDNN transposes to feed them otherwise. Its other kernels
+// are faster channels-first.
+bool UsesTensorCores(Capability capability, Precision precision);
 
 }  // namespace boxserve

@@ -11,15 +11,14 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <filesystem>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 
 #include "core/devices/accelerator.h"
 #include "core/devices/capability.h"
-#include "core/devices/fault.h"
+#include "core/devices/classify_fault.h"
+#include "core/devices/driver.h"
 #include "core/ops/device_kernels.h"
 #include "kernels/cuda/kernels.h"
 
@@ -33,9 +32,9 @@ using c10::cuda::CUDAStream;
 
 using Event = std::shared_ptr<CUevent_st>;
 
-Event MakeEvent() {
+Event MakeEvent(unsigned flags = cudaEventDisableTiming) {
   cudaEvent_t event = nullptr;
-  C10_CUDA_CHECK(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+  C10_CUDA_CHECK(cudaEventCreateWithFlags(&event, flags));
   return {event, [](cudaEvent_t made) { C10_CUDA_IGNORE_ERROR(cudaEventDestroy(made)); }};
 }
 
@@ -46,10 +45,10 @@ cudaError_t Follow(cudaStream_t follower, cudaStream_t leader, const Event& even
 }
 
 // One thread's copy stream on one card, and a ring of pinned chunks that bounds what it pins.
-class Lane {
+class Uploader {
  public:
   // The high-priority pool is a separate one, so this is never the compute stream.
-  explicit Lane(c10::DeviceIndex card)
+  explicit Uploader(c10::DeviceIndex card)
       : copy_(c10::cuda::getStreamFromPool(/*isHighPriority=*/true, card)) {}
 
   CUDAStream copy() const { return copy_; }
@@ -94,6 +93,27 @@ class Lane {
   size_t next_chunk_ = 0;
 };
 
+class EventStopwatch final : public Stopwatch {
+ public:
+  explicit EventStopwatch(cudaStream_t stream) : stream_(stream) {
+    C10_CUDA_CHECK(cudaEventRecord(started_.get(), stream_));
+  }
+
+  void Stop() override { C10_CUDA_CHECK(cudaEventRecord(stopped_.get(), stream_)); }
+
+  std::chrono::nanoseconds Elapsed() override {
+    float milliseconds = 0;
+    C10_CUDA_CHECK(cudaEventSynchronize(stopped_.get()));
+    C10_CUDA_CHECK(cudaEventElapsedTime(&milliseconds, started_.get(), stopped_.get()));
+    return std::chrono::nanoseconds(static_cast<int64_t>(milliseconds * 1e6));
+  }
+
+ private:
+  cudaStream_t stream_;
+  const Event started_ = MakeEvent(cudaEventDefault);
+  const Event stopped_ = MakeEvent(cudaEventDefault);
+};
+
 class CudaAccelerator final : public Accelerator {
  public:
   // Makes no context on the card, which would cost its owner some hundred megabytes.
@@ -104,7 +124,8 @@ class CudaAccelerator final : public Accelerator {
     cudaError_t status = cudaGetDeviceProperties(&card, index);
     if (status == cudaSuccess)
       status = cudaDeviceGetAttribute(&mode, cudaDevAttrComputeMode, index);
-    info_ = DescribeCard(index, card.name, {card.major, card.minor},
+    capability_ = {card.major, card.minor};
+    info_ = DescribeGpu(index, card.name, capability_,
                          static_cast<int64_t>(card.totalGlobalMem), build);
     if (status != cudaSuccess) {
       C10_CUDA_CLEAR_ERROR();
@@ -115,6 +136,7 @@ class CudaAccelerator final : public Accelerator {
   }
 
   DeviceInfo Describe() const override { return info_; }
+  Capability capability() const override { return capability_; }
   c10::Device torch_device() const override { return {c10::kCUDA, index_}; }
 
   void BindThread() override {
@@ -126,9 +148,9 @@ class CudaAccelerator final : public Accelerator {
   }
 
   at::Tensor Upload(const at::Tensor& host) override {
-    Lane& lane = ThisLane();
+    thread_local Uploader uploader(index_);  // A thread is only ever bound to one GPU.
     const CUDAStream compute = c10::cuda::getCurrentCUDAStream(index_);
-    const CUDAStream copy = lane.copy();
+    const CUDAStream copy = uploader.copy();
     const at::Tensor dense = host.is_non_overlapping_and_dense() ? host : host.contiguous();
 
     // The allocator reuses a block only for its own stream. One from the compute stream might
@@ -136,7 +158,7 @@ class CudaAccelerator final : public Accelerator {
     const c10::cuda::CUDAStreamGuard on_copy_stream(copy);
     at::Tensor block = at::empty_like(dense, dense.options().device(torch_device()));
     if (block.numel() == 0) return block;
-    lane.Send(static_cast<const char*>(dense.const_data_ptr()), dense.nbytes(),
+    uploader.Send(static_cast<const char*>(dense.const_data_ptr()), dense.nbytes(),
               static_cast<char*>(block.data_ptr()));
     const Event event = MakeEvent();
     C10_CUDA_CHECK(Follow(compute, copy, event));
@@ -151,9 +173,24 @@ class CudaAccelerator final : public Accelerator {
 
   void Synchronize() override { c10::cuda::getCurrentCUDAStream(index_).synchronize(); }
 
+  std::unique_ptr<Stopwatch> StartStopwatch() override {
+    return std::make_unique<EventStopwatch>(c10::cuda::getCurrentCUDAStream(index_));
+  }
+
+  std::optional<int64_t> BytesBeforeSpilling() override {
+    if (!spills_) return std::nullopt;
+    // cuDNN and the driver allocate for themselves too.
+    constexpr int64_t kMargin = int64_t{256} << 20;
+    at::globalContext().lazyInitDevice(c10::kCUDA);
+    size_t free = 0;
+    size_t total = 0;
+    C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
+    const auto stats = c10::cuda::CUDACachingAllocator::getDeviceStats(index_);
+    return stats.reserved_bytes.front().current + static_cast<int64_t>(free) - kMargin;
+  }
+
   void LimitMemory(int64_t bytes) override {
     at::globalContext().lazyInitDevice(c10::kCUDA);
-    const c10::cuda::CUDAGuard on_card(index_);
     const double share = static_cast<double>(bytes) / static_cast<double>(info_.memory_bytes);
     c10::cuda::CUDACachingAllocator::setMemoryFraction(bytes > 0 ? std::min(share, 1.0) : 1,
                                                        index_);
@@ -181,13 +218,10 @@ class CudaAccelerator final : public Accelerator {
     info_.reason = std::move(reason);
   }
 
-  Lane& ThisLane() const {
-    thread_local std::map<c10::DeviceIndex, Lane> lanes;
-    return lanes.try_emplace(index_, index_).first->second;
-  }
-
   c10::DeviceIndex index_;
+  Capability capability_;
   DeviceInfo info_;
+  const bool spills_ = UsesWindowsDriver();
   std::mutex compute_mutex_;
   std::optional<CUDAStream> compute_;
 };
@@ -196,13 +230,10 @@ AcceleratorScan ExplainNoCards(cudaError_t status) {
   int driver = 0;
   C10_CUDA_IGNORE_ERROR(cudaDriverGetVersion(&driver));
   if (driver == 0) {
-    std::error_code ignored;
-    if (!std::filesystem::exists("/dev/nvidiactl", ignored)) {
-      return {.why_none = "no NVIDIA driver is installed"};
-    }
-    return {.why_none =
-                "the driver's library, libcuda.so.1, was not found (a container needs "
-                "--gpus all)",
+    if (!HasNvidiaDriver()) return {.why_none = "no NVIDIA driver is installed"};
+    const char* cure = UsesWindowsDriver() ? "under WSL2, add /usr/lib/wsl/lib to LD_LIBRARY_PATH"
+                                           : "a container needs --gpus all";
+    return {.why_none = fmt::format("the driver's library, libcuda.so.1, was not found ({})", cure),
             .gpu_unusable = true};
   }
   if (status == cudaSuccess || status == cudaErrorNoDevice) {
@@ -228,10 +259,6 @@ AcceleratorScan FindAccelerators() {
   C10_CUDA_CLEAR_ERROR();
   if (status != cudaSuccess || count == 0) return ExplainNoCards(status);
   try {
-    // TF32 keeps ten bits of each factor. Whoever asks for fp32 gets fp32.
-    at::globalContext().setAllowTF32CuDNN(false);
-    at::globalContext().setAllowTF32CuBLAS(false);
-
     // This throws if libtorch_cuda was left out of the link.
     const std::string build = at::detail::getCUDAHooks().showConfig();
     ops::RegisterDeviceKernels(c10::kCUDA, kernels::cuda::Kernels(), [](c10::Device card) -> void* {

@@ -63,8 +63,10 @@ class Detectron2 : public Family {
                                   color_ == Color::kBgr ? "BGR" : "RGB")}};
   }
 
+  Size NetworkSize(Size image) const override { return sizing_.LikeDetectron2(image); }
+
   Input Prepare(Image image) const override {
-    const Size shape = sizing_.LikeDetectron2(image.size);
+    const Size shape = NetworkSize(image.size);
     return {.image = ResizeLikePillow(image, shape), .original = image.size, .shape = shape};
   }
 
@@ -86,21 +88,27 @@ class Detectron2 : public Family {
         data, at::tensor(at::ArrayRef<float>(info)).unsqueeze(0).to(data.device()))};
   }
 
-  std::vector<Detections> Read(const c10::IValue& output, Inputs inputs) const override {
+  std::vector<Reading> Read(const c10::IValue& output, Inputs inputs, ops::Placement* /*placement*/) const override {
     const Instances instances = InstancesIn(output, style_);
     const at::Tensor boxes = OnHost(instances.boxes);
     const Mapping mapping = {{.size = inputs[0]->shape}, inputs[0]->original};
+    const Picks picks =
+        PickRows(instances.scores, instances.classes, inputs[0]->params, own_limit);
     Detections found;
-    for (const Pick& pick : PickRows(instances.scores, instances.classes, inputs[0]->params)) {
+    for (const Pick& pick : picks.rows) {
       const Box box = mapping(boxes[pick.row].const_data_ptr<float>());
       if (box.x2 > box.x1 && box.y2 > box.y1) found.push_back({box, pick.score, pick.class_id});
     }
-    return {found};
+    return {Reading{.found = {std::move(found), picks.truncated}}};
   }
 
-  Evidence Examine(const c10::IValue& output, int /*index*/) const override {
+  Sample SampleOf(const c10::IValue& output, int /*index*/) const override {
     return BestScores(InstancesIn(output, style_).scores);
   }
+
+  // A trace's limit is only inferred from its graph. That is enough to report a full list, but not
+  // to refuse a request by.
+  std::optional<int> own_limit;
 
  private:
   Style style_;
@@ -109,49 +117,45 @@ class Detectron2 : public Family {
   ShortestEdge sizing_;
 };
 
-void ReadBakedThresholds(const ScriptFile& file, Style style, ModelSpec& spec) {
-  if (style == Style::kCaffe2) {
-    constexpr const char* kOp = "_caffe2::BoxWithNMSLimit";
-    spec.lowest_min_score = file.BakedFloat(kOp, "score_thresh").value_or(0);
-    spec.baked_nms_iou = file.BakedFloat(kOp, "nms");
-    if (const auto most = file.BakedInt(kOp, "detections_per_im"); most > 0) {
-      spec.most_detections = most;
-    }
-  } else if (style == Style::kTracing) {
-    spec.lowest_min_score = file.BakedFloat("aten::gt", "other").value_or(0);
-    spec.baked_nms_iou = file.BakedFloat("torchvision::nms", "iou_threshold");
-  } else {
-    for (const std::string owner : {"model.roi_heads.box_predictor.", "model."}) {
-      if (!file.Attribute(owner + "test_score_thresh")) continue;
-      spec.lowest_min_score = *file.Attribute(owner + "test_score_thresh");
-      spec.baked_nms_iou = file.Attribute(owner + "test_nms_thresh");
-      if (const auto most = file.Attribute(owner + "test_topk_per_image"); most > 0) {
-        spec.most_detections = *most;
-      }
+void ReadBakedThresholds(const Source& source, Style style, ModelSpec& spec) {
+  if (style != Style::kScripting) {
+    spec.lowest_min_score = source.facts.score_threshold.value_or(0);
+    spec.baked_nms_iou = source.facts.nms_iou;
+    if (style == Style::kCaffe2) spec.most_detections = source.facts.most_detections;
+    return;
+  }
+  for (const std::string owner : {"model.roi_heads.box_predictor.", "model."}) {
+    if (!source.Attribute(owner + "test_score_thresh")) continue;
+    spec.lowest_min_score = *source.Attribute(owner + "test_score_thresh");
+    spec.baked_nms_iou = source.Attribute(owner + "test_nms_thresh");
+    if (const auto most = source.Attribute(owner + "test_topk_per_image"); most > 0) {
+      spec.most_detections = *most;
     }
   }
 }
 
 }  // namespace
 
-std::unique_ptr<Family> RecogniseDetectron2(ScriptFile& file, const ModelConfig& config,
+std::unique_ptr<Family> RecogniseDetectron2(Source& source, const ModelConfig& config,
                                             bool named) {
-  const std::string arguments = file.ArgumentTypes();
-  const bool wants_list = arguments == "List[Dict[str, Tensor]]";
+  using Takes = Signature::Takes;
+  const Takes takes = source.signature.takes;
+  const bool wants_list = takes == Takes::kRecordList;
   Style style{};
-  if (arguments == "Tuple[Tensor, Tensor]") {
+  if (takes == Takes::kTensorPair) {
     style = Style::kCaffe2;
-  } else if ((wants_list || arguments == "Tuple[Dict[str, Tensor]]") &&
-             file.ResultType() == "List[Dict[str, Tensor]]") {
+  } else if ((wants_list || takes == Takes::kRecordTuple) &&
+             source.signature.gives == Signature::Gives::kRecordList) {
     style = Style::kScripting;
-  } else if (arguments == "Tensor" &&
-             (named || file.ClassName().find("detectron2") != std::string::npos)) {
+  } else if (takes == Takes::kTensor &&
+             (named || source.facts.HasPackage("detectron2"))) {
     style = Style::kTracing;
   } else {
     return nullptr;
   }
   auto family = std::make_unique<Detectron2>(style, wants_list, config);
-  ReadBakedThresholds(file, style, family->spec);
+  ReadBakedThresholds(source, style, family->spec);
+  family->own_limit = style == Style::kTracing ? source.facts.most_detections : family->spec.most_detections;
   return family;
 }
 

@@ -1,6 +1,6 @@
 #include <array>
 
-#include "core/devices/fault.h"
+#include "core/base/fault.h"
 #include "core/families/geometry.h"
 #include "core/families/tensors.h"
 #include "core/image/resize.h"
@@ -20,6 +20,18 @@ bool IsDetrOutput(const std::vector<at::Tensor>& tensors) {
          tensors[1].size(2) == 4;
 }
 
+// Conditional DETR and its kin have the same shapes, but score each class by sigmoid and have none
+// for "nothing". On a blank image all their logits are negative, whichever is the highest.
+bool LastClassIsNothing(const Source& source, const at::Tensor& blank_logits) {
+  const GraphFacts& facts = source.facts;
+  if (facts.HasClass("DetrForObjectDetection") || facts.HasClass("TableTransformerForObject")) {
+    return true;
+  }
+  const auto [highest, classes] = blank_logits.max(2);
+  const at::Tensor nothing = classes.eq(blank_logits.size(2) - 1).logical_and(highest.gt(0));
+  return nothing.to(at::kFloat).mean().item<float>() > 0.5F;
+}
+
 class Detr : public Family {
  public:
   Detr(const Metadata& metadata, const ModelConfig& config, const at::Tensor& logits)
@@ -36,8 +48,10 @@ class Detr : public Family {
             .notes = {sizing_.Describe() + ", and normalised."}};
   }
 
+  Size NetworkSize(Size image) const override { return sizing_.LikeTransformers(image); }
+
   Input Prepare(Image image) const override {
-    const Size shape = sizing_.LikeTransformers(image.size);
+    const Size shape = NetworkSize(image.size);
     return {.image = ResizeLikePillow(image, shape), .original = image.size, .shape = shape};
   }
 
@@ -52,24 +66,27 @@ class Detr : public Family {
     return {batch};
   }
 
-  std::vector<Detections> Read(const c10::IValue& output, Inputs inputs) const override {
+  std::vector<Reading> Read(const c10::IValue& output, Inputs inputs, ops::Placement* /*placement*/) const override {
     const std::vector<at::Tensor> tensors = TensorsIn(output);
     const auto [scores, classes] = OnHost(tensors[0]).softmax(2).slice(2, 0, -1).max(2);
     const at::Tensor boxes = OnHost(tensors[1]);
-    std::vector<Detections> results(inputs.size());
+    std::vector<Reading> readings(inputs.size());
     for (int64_t i = 0; i < std::ssize(inputs); ++i) {
       const Mapping from_fractions = {{.size = {1, 1}}, inputs[i]->original};
-      for (const Pick& pick : PickRows(scores[i], classes[i], inputs[i]->params)) {
+      const Picks picks = PickRows(scores[i], classes[i], inputs[i]->params, spec.most_detections);
+      Found& found = readings[i].found;
+      found.truncated = picks.truncated;
+      for (const Pick& pick : picks.rows) {
         const float* box = boxes[i][pick.row].const_data_ptr<float>();
         const std::array corners = {box[0] - box[2] / 2, box[1] - box[3] / 2, box[0] + box[2] / 2,
                                     box[1] + box[3] / 2};
-        results[i].push_back({from_fractions(corners.data()), pick.score, pick.class_id});
+        found.detections.push_back({from_fractions(corners.data()), pick.score, pick.class_id});
       }
     }
-    return results;
+    return readings;
   }
 
-  Evidence Examine(const c10::IValue& output, int index) const override {
+  Sample SampleOf(const c10::IValue& output, int index) const override {
     const std::vector<at::Tensor> tensors = TensorsIn(output);
     return {.dense = {Values(tensors[0][index]), Values(tensors[1][index])}};
   }
@@ -83,29 +100,32 @@ class Detr : public Family {
 
 }  // namespace
 
-std::unique_ptr<Family> RecogniseDetr(ScriptFile& file, const ModelConfig& config, bool named) {
-  if (file.ArgumentTypes() != "Tensor" || file.ResultType() == "Tensor") return nullptr;
+std::unique_ptr<Family> RecogniseDetr(Source& source, const ModelConfig& config, bool named) {
+  if (source.signature.takes != Signature::Takes::kTensor || source.signature.gives == Signature::Gives::kTensor) return nullptr;
   c10::IValue output;
   try {
-    output = file.Untouched()->Forward({EmptyBatch({}, 1, {160, 128}).zero_()});
-  } catch (const std::exception& error) {
+    output = source.Try({GreyBatch(1, {160, 128}).zero_()});
+  } catch (const FaultError& error) {
     if (!named) return nullptr;
     RefuseModel(
         "A DETR must take pictures of any size, but this one fails on 160 x 128: {}. Export "
         "it with `boxserve-models export`.",
-        ClassifyFault(error).reason);
+        error.what());
   }
   const std::vector<at::Tensor> tensors = TensorsIn(output);
   if (IsDetrOutput(tensors)) {
-    // Deformable and Conditional DETR have the same shapes, but no class for "nothing".
-    const at::Tensor nothing = tensors[0].argmax(2).eq(tensors[0].size(2) - 1);
-    if (!named && !nothing.any().item<bool>()) {
+    if (tensors[1].min().item<float>() < 0 || tensors[1].max().item<float>() > 1) {
+      RefuseModel(
+          "The model's output has DETR's shapes, but its boxes are not fractions of the image. "
+          "docs/models.md lists what is served.");
+    }
+    if (!named && !LastClassIsNothing(source, tensors[0])) {
       RefuseModel(
           "The model's output has DETR's shapes, but its last class does not win on a blank "
           "picture, as \"nothing\" would. Variants that score by sigmoid are not served. If it is "
           "a plain DETR, put `family: detr` in its YAML.");
     }
-    return std::make_unique<Detr>(file.metadata(), config, tensors[0]);
+    return std::make_unique<Detr>(source.metadata, config, tensors[0]);
   }
   if (!named) return nullptr;
   RefuseModel(

@@ -1,27 +1,58 @@
 #include "core/families/family.h"
 
 #include <array>
-#include <utility>
 
 #include "core/api/params.h"
 #include "core/base/text.h"
+#include "core/families/labels.h"
 
 namespace boxserve {
 namespace {
 
 struct FamilyEntry {
   std::string_view name;
-  decltype(&RecogniseYolo) recognise;
+  Recogniser* recognise;
   bool fits_into_input_size;  // Otherwise it is sized by min_size and max_size.
 };
 
 // Those with a signature of their own come first. YOLO takes any file left that wants one tensor.
-constexpr std::array<FamilyEntry, 4> kFamilies = {{
+constexpr auto kFamilies = std::to_array<FamilyEntry>({
     {"torchvision", RecogniseTorchvision, false},
     {"detectron2", RecogniseDetectron2, false},
     {"detr", RecogniseDetr, false},
     {"yolo", RecogniseYolo, true},
-}};
+});
+
+// Detectors whose tensors pass for those of a family above, by a class that they are built from.
+struct Lookalike {
+  std::string_view class_start;
+  std::string_view description;
+};
+
+constexpr std::string_view kSigmoidDetr = "a DETR that is scored by sigmoid";
+constexpr auto kLookalikes = std::to_array<Lookalike>({
+    {"RTDETR", "RT-DETR"},
+    {"RTDetr", "RT-DETR"},
+    {"DFine", "D-FINE"},
+    {"DFINE", "D-FINE"},
+    {"YOLOX", "YOLOX"},
+    {"Yolox", "YOLOX"},
+    {"OBB", "a model of oriented boxes"},
+    {"ConditionalD", kSigmoidDetr},
+    {"DeformableDetr", kSigmoidDetr},
+    {"DeformableDETR", kSigmoidDetr},
+    {"DabDetr", kSigmoidDetr},
+    {"LWDETR", kSigmoidDetr},
+    {"LwDetr", kSigmoidDetr},
+});
+
+void RefuseLookalikes(const Source& source) {
+  for (const Lookalike& other : kLookalikes) {
+    if (!source.facts.HasClass(other.class_start)) continue;
+    RefuseModel("The file was built from {}, which is not served. docs/models.md lists what is.",
+                other.description);
+  }
+}
 
 void CheckFamilyName(const std::string& name) {
   std::vector<std::string> names;
@@ -33,7 +64,10 @@ void CheckFamilyName(const std::string& name) {
               DidYouMean(name, names), ListSome(names));
 }
 
-void CheckSizeKeys(const FamilyEntry& entry, const ModelConfig& config) {
+void CheckKeys(const FamilyEntry& entry, const ModelConfig& config) {
+  if (config.scoring && entry.recognise != RecogniseYolo) {
+    RefuseModel("scoring does not apply to a {} model. Remove it.", entry.name);
+  }
   if (entry.fits_into_input_size && (config.min_size || config.max_size)) {
     RefuseModel("min_size and max_size do not apply to a {} model. Use input_size.", entry.name);
   }
@@ -42,15 +76,10 @@ void CheckSizeKeys(const FamilyEntry& entry, const ModelConfig& config) {
   }
 }
 
-void ApplyLabelsAndDefaults(const ScriptFile& file, const ModelConfig& config, ModelSpec& spec) {
-  spec.labels = config.labels.value_or(file.metadata().labels);
-  if (!spec.labels.empty() && spec.class_count > 0 &&
-      std::cmp_not_equal(spec.labels.size(), spec.class_count)) {
-    RefuseModel(
-        "The model has {} classes, but {} labels. Give one for each class as `labels` in "
-        "its YAML.",
-        spec.class_count, spec.labels.size());
-  }
+void ApplyLabelsAndDefaults(const Source& source, const ModelConfig& config, Family& family) {
+  ModelSpec& spec = family.spec;
+  spec.labels = LabelsByClass(config.labels.value_or(source.metadata.labels), spec.class_count,
+                              family.has_background_class);
   spec.reduce_jpeg_to = config.reduce_jpeg_to.value_or(0);
   spec.min_score = std::max(spec.min_score, spec.lowest_min_score);
   spec.max_detections = spec.most_detections.value_or(spec.max_detections);
@@ -70,21 +99,22 @@ void ApplyLabelsAndDefaults(const ScriptFile& file, const ModelConfig& config, M
 
 }  // namespace
 
-std::shared_ptr<const Family> RecogniseFamily(ScriptFile& file, const ModelConfig& config) {
-  const std::string named = config.family.value_or(file.metadata().family);
+std::shared_ptr<const Family> RecogniseFamily(Source& source, const ModelConfig& config) {
+  const std::string named = config.family.value_or(source.metadata.family);
   if (!named.empty()) CheckFamilyName(named);
+  RefuseLookalikes(source);
   for (const FamilyEntry& entry : kFamilies) {
     if (!named.empty() && named != entry.name) continue;
-    std::unique_ptr<Family> family = entry.recognise(file, config, !named.empty());
+    std::unique_ptr<Family> family = entry.recognise(source, config, !named.empty());
     if (!family) continue;
-    CheckSizeKeys(entry, config);
+    CheckKeys(entry, config);
     family->spec.family = entry.name;
-    ApplyLabelsAndDefaults(file, config, family->spec);
+    ApplyLabelsAndDefaults(source, config, *family);
     return family;
   }
   RefuseModel(
-      "The model's forward({}) -> {} is not that of {}. docs/models.md lists what is served.",
-      file.ArgumentTypes(), file.ResultType(),
+      "The model's {} is not that of {}. docs/models.md lists what is served.",
+      source.signature.text,
       named.empty() ? "any known detector" : "the family " + Quoted(named));
 }
 

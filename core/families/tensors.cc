@@ -9,16 +9,19 @@
 
 namespace boxserve {
 
+at::Tensor HostPixels(const Image& image) {
+  return at::from_blob(image.rgb.get(), {image.size.height, image.size.width, 3}, at::kByte);
+}
+
 std::vector<at::Tensor> PixelsAt(const Destination& destination, Inputs inputs) {
-  std::vector<at::Tensor> pictures;
-  pictures.reserve(inputs.size());
+  std::vector<at::Tensor> images;
+  images.reserve(inputs.size());
   for (const Input* input : inputs) {
-    const auto& [size, rgb] = input->image;
-    const at::Tensor host = at::from_blob(rgb.get(), {size.height, size.width, 3}, at::kByte);
-    pictures.push_back(destination.accelerator != nullptr ? destination.accelerator->Upload(host)
-                                                          : host);
+    const at::Tensor host = HostPixels(input->image);
+    images.push_back(destination.accelerator != nullptr ? destination.accelerator->Upload(host)
+                                                        : host);
   }
-  return pictures;
+  return images;
 }
 
 at::Tensor Planes(const at::Tensor& pixels, Color color) {
@@ -30,9 +33,15 @@ at::Tensor Planes(const at::Tensor& pixels, Color color) {
 at::Tensor EmptyBatch(const Destination& destination, int64_t count, Size shape) {
   const Accelerator* accelerator = destination.accelerator;
   const c10::Device device = accelerator != nullptr ? accelerator->torch_device() : c10::kCPU;
-  return at::empty(
-      {count, 3, shape.height, shape.width}, at::dtype(at::kFloat).device(device),
+  const at::Tensor batch = at::empty(
+      {destination.batch_size, 3, shape.height, shape.width}, at::dtype(at::kFloat).device(device),
       destination.channels_last ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous);
+  if (count < destination.batch_size) batch.slice(0, count).zero_();
+  return batch;
+}
+
+at::Tensor GreyBatch(int count, Size shape) {
+  return EmptyBatch({.batch_size = count}, count, shape).fill_(0.5);
 }
 
 at::Tensor OnHost(const at::Tensor& tensor) { return tensor.cpu().to(at::kFloat).contiguous(); }
@@ -70,7 +79,7 @@ at::Tensor Member(const c10::IValue& dictionary, const char* key) {
   return found != members.end() ? found->value().toTensor() : at::Tensor();
 }
 
-Evidence BestScores(const at::Tensor& scores) {
+Sample BestScores(const at::Tensor& scores) {
   constexpr size_t kKept = 20;
   std::vector<float> best = Values(scores.nan_to_num());
   std::ranges::sort(best, std::greater());
@@ -78,8 +87,8 @@ Evidence BestScores(const at::Tensor& scores) {
   return {.best_scores = std::move(best)};
 }
 
-std::vector<Pick> PickRows(const at::Tensor& scores, const at::Tensor& classes,
-                           const DetectParams& params) {
+Picks PickRows(const at::Tensor& scores, const at::Tensor& classes, const DetectParams& params,
+               std::optional<int> model_limit) {
   const std::vector<float> score_of = Values(scores);
   const std::vector<float> class_of = Values(classes);
   std::vector<Pick> picks;
@@ -88,8 +97,12 @@ std::vector<Pick> PickRows(const at::Tensor& scores, const at::Tensor& classes,
     if (params.Wants(pick.score, pick.class_id)) picks.push_back(pick);
   }
   std::ranges::stable_sort(picks, std::greater(), &Pick::score);
-  picks.resize(std::min<size_t>(picks.size(), params.max_detections));
-  return picks;
+  // If the model filled its own list with scores that are wanted, the next may have been too.
+  const auto wanted = [&](float score) { return score > params.min_score; };
+  const bool model_full = model_limit && std::ranges::count_if(score_of, wanted) >= *model_limit;
+  const bool too_many = std::ssize(picks) > params.max_detections;
+  if (too_many) picks.resize(params.max_detections);
+  return {std::move(picks), model_full || too_many};
 }
 
 }  // namespace boxserve

@@ -12,15 +12,22 @@
 // What the families share in feeding and reading tensors.
 namespace boxserve {
 
-// Each picture's bytes at the destination, as uint8 [height, width, 3]. They go together because
+// An image's bytes as uint8 [height, width, 3], on the CPU and not copied.
+at::Tensor HostPixels(const Image& image);
+
+// Each image's bytes at the destination, as uint8 [height, width, 3]. They go together because
 // on a GPU, freeing one makes later uploads wait for the compute stream.
 std::vector<at::Tensor> PixelsAt(const Destination& destination, Inputs inputs);
 
 // One of those as fp32 [3, height, width], from 0 to 255.
 at::Tensor Planes(const at::Tensor& pixels, Color color);
 
-// An undefined fp32 [count, 3, height, width] in the destination's layout.
+// An fp32 [batch, 3, height, width] in the destination's layout. The first `count` images are
+// undefined, and the padding is zero.
 at::Tensor EmptyBatch(const Destination& destination, int64_t count, Size shape);
+
+// A plain grey batch on the CPU, from 0 to 1, to try a model on.
+at::Tensor GreyBatch(int count, Size shape);
 
 // A contiguous fp32 copy on the CPU, or the tensor itself if it is one.
 at::Tensor OnHost(const at::Tensor& tensor);
@@ -34,15 +41,21 @@ std::string DescribeShapes(const c10::IValue& value);
 at::Tensor Member(const c10::IValue& dictionary, const char* key);
 
 // The highest, sorted, so that rounding that reorders them or changes the tail does not show.
-Evidence BestScores(const at::Tensor& scores);
+Sample BestScores(const at::Tensor& scores);
 
-// The rows that `params` keeps, by falling score and then by position.
 struct Pick {
   int64_t row;
   float score;
   int class_id;
 };
-std::vector<Pick> PickRows(const at::Tensor& scores, const at::Tensor& classes,
-                           const DetectParams& params);
+
+struct Picks {
+  std::vector<Pick> rows;  // By falling score, and then by position.
+  bool truncated = false;
+};
+
+// The rows that `params` keeps, of a model that gives no more than `model_limit` by itself.
+Picks PickRows(const at::Tensor& scores, const at::Tensor& classes, const DetectParams& params,
+               std::optional<int> model_limit);
 
 }  // namespace boxserve

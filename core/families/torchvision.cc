@@ -1,5 +1,6 @@
 #include <array>
 #include <cmath>
+#include <utility>
 
 #include "core/families/geometry.h"
 #include "core/families/masks.h"
@@ -17,7 +18,11 @@ constexpr double kMostPixelsWithMasks = 2.5e6;
 // A scripted detector from torchvision, which resizes, normalises and pads by itself.
 class Torchvision : public Family {
  public:
-  explicit Torchvision(Color color) : color_(color) {}
+  Torchvision(Color color, const ShortestEdge& sizing) : color_(color), sizing_(sizing) {
+    has_background_class = true;
+  }
+
+  Size NetworkSize(Size image) const override { return sizing_.LikeDetectron2(image); }
 
   Input Prepare(Image image) const override {
     const double most = spec.has_masks ? kMostPixelsWithMasks : kMostPixels;
@@ -33,11 +38,12 @@ class Torchvision : public Family {
     for (const at::Tensor& pixels : PixelsAt(destination, inputs)) {
       images.push_back(Planes(pixels, color_).div_(255));
     }
+    while (std::cmp_less(images.size(), destination.batch_size)) images.push_back(images.get(0));
     return {images};
   }
 
-  std::vector<Detections> Read(const c10::IValue& output, Inputs inputs) const override {
-    std::vector<Detections> results;
+  std::vector<Reading> Read(const c10::IValue& output, Inputs inputs, ops::Placement* /*placement*/) const override {
+    std::vector<Reading> results;
     results.reserve(inputs.size());
     for (size_t i = 0; i < inputs.size(); ++i) {
       results.push_back(ReadOne(FieldsOf(output, i), *inputs[i]));
@@ -45,7 +51,7 @@ class Torchvision : public Family {
     return results;
   }
 
-  Evidence Examine(const c10::IValue& output, int index) const override {
+  Sample SampleOf(const c10::IValue& output, int index) const override {
     return BestScores(Member(FieldsOf(output, index), "scores"));
   }
 
@@ -54,14 +60,16 @@ class Torchvision : public Family {
     return output.toTupleRef().elements()[1].toList().get(index);
   }
 
-  Detections ReadOne(const c10::IValue& fields, const Input& input) const {
+  Reading ReadOne(const c10::IValue& fields, const Input& input) const {
     const Mapping mapping = {{.size = input.shape}, input.original};
     const at::Tensor boxes = OnHost(Member(fields, "boxes"));
     const at::Tensor points =
         spec.keypoint_count > 0 ? OnHost(Member(fields, "keypoints")) : at::Tensor();
+    const Picks picks = PickRows(Member(fields, "scores"), Member(fields, "labels"), input.params,
+                                 spec.most_detections);
     Detections found;
-    for (const auto& [row, score, class_id] :
-         PickRows(Member(fields, "scores"), Member(fields, "labels"), input.params)) {
+    std::vector<std::pair<at::Tensor, Box>> masks;
+    for (const auto& [row, score, class_id] : picks.rows) {
       const float* box = boxes[row].const_data_ptr<float>();
       Detection& detection = found.emplace_back(mapping(box), score, class_id);
       for (int k = 0; k < spec.keypoint_count; ++k) {
@@ -71,41 +79,73 @@ class Torchvision : public Family {
       if (!input.params.with_masks) continue;
       // Masks are pasted at whole pixels, so they can reach just past the box.
       const std::array reach = {box[0] - 2, box[1] - 2, box[2] + 2, box[3] + 2};
-      const at::Tensor plane = OnHost(Member(fields, "masks")[row]);
-      detection.mask =
-          RasteriseMask({plane.const_data_ptr<float>(), input.shape, input.shape, 0.5F}, mapping,
-                        mapping(reach.data()));
+      masks.emplace_back(OnHost(Member(fields, "masks")[row]), mapping(reach.data()));
     }
-    return found;
+    const auto add_masks = [masks, mapping, shape = input.shape](Detections& detections) {
+      for (size_t i = 0; i < masks.size(); ++i) {
+        const auto& [plane, reach] = masks[i];
+        detections[i].mask =
+            RasteriseMask({plane.const_data_ptr<float>(), shape, shape, 0.5F}, mapping, reach);
+      }
+    };
+    return {{std::move(found), picks.truncated}, add_masks};
   }
 
   Color color_;
+  ShortestEdge sizing_;
 };
 
-void ApplySizes(ScriptFile& file, const ModelConfig& config, ModelSpec& spec) {
-  const bool fixed = file.Attribute("transform.fixed_size").has_value();
-  if (fixed && (config.min_size || config.max_size)) {
-    RefuseModel("This model resizes every picture to one size. Remove min_size and max_size.");
+bool StretchesToOneSize(const Source& source) {
+  return source.Attribute("transform.fixed_size").has_value();
+}
+
+ShortestEdge ApplySizes(Source& source, const ModelConfig& config) {
+  const bool resizes = config.min_size || config.max_size;
+  // A file that was frozen before it was saved has no attributes left.
+  if (!source.Attribute("transform.min_size")) {
+    if (resizes) RefuseModel("This file has its sizes baked in. Remove min_size and max_size.");
+    return {};
+  }
+  if (resizes && StretchesToOneSize(source)) {
+    RefuseModel("This model resizes every image to one size. Remove min_size and max_size.");
   }
   if (config.min_size == 0) {
     RefuseModel("A torchvision model resizes by itself, so min_size cannot be 0. Give a size.");
   }
-  if (config.min_size) file.SetAttribute("transform.min_size", *config.min_size);
-  if (config.max_size) file.SetAttribute("transform.max_size", *config.max_size);
-  const ShortestEdge sizing = {static_cast<int>(file.Attribute("transform.min_size").value()),
-                               static_cast<int>(file.Attribute("transform.max_size").value())};
-  spec.dynamic_size = !fixed;
-  spec.native_side = sizing.NativeSide();
-  spec.notes.push_back((fixed ? "Pictures are stretched to one size" : sizing.Describe()) +
-                       ", by the model itself.");
+  if (config.min_size) source.SetAttribute("transform.min_size", *config.min_size);
+  if (config.max_size) source.SetAttribute("transform.max_size", *config.max_size);
+  return {static_cast<int>(source.Attribute("transform.min_size").value()),
+          static_cast<int>(source.Attribute("transform.max_size").value())};
+}
+
+// With the background, in a two-stage model, in RetinaNet or FCOS, and in SSD.
+int CountTorchvisionClasses(const Source& source) {
+  for (const char* path :
+       {"roi_heads.box_predictor.cls_score.bias", "head.classification_head.num_classes",
+        "head.classification_head.num_columns"}) {
+    if (const auto count = source.Attribute(path)) return static_cast<int>(*count);
+  }
+  return 0;
+}
+
+// MultiScaleRoIAlign works out each level's scale from the first image that it sees, and keeps it.
+// From a narrow strip it gets them wrong, so it is shown a square. That also shows which further
+// heads the model has.
+void PrimeSecondStage(Source& source, ModelSpec& spec) {
+  const c10::List<at::Tensor> images = {GreyBatch(1, {256, 256})[0]};
+  const c10::IValue fields = source.Prime({images}).toTupleRef().elements()[1].toList().get(0);
+  spec.has_masks = Member(fields, "masks").defined();
+  if (const at::Tensor points = Member(fields, "keypoints"); points.defined()) {
+    spec.keypoint_count = static_cast<int>(points.size(1));
+  }
 }
 
 // A scripted model keeps its thresholds in attributes, so its YAML can change them before freezing.
-void ApplyThresholds(ScriptFile& file, const std::string& owner, const ModelConfig& config,
+void ApplyThresholds(Source& source, const std::string& owner, const ModelConfig& config,
                      ModelSpec& spec) {
   const auto settle = [&](const char* name, std::optional<double> wanted) {
-    if (wanted) file.SetAttribute(owner + name, *wanted);
-    return file.Attribute(owner + name).value();
+    if (wanted) source.SetAttribute(owner + name, *wanted);
+    return source.Attribute(owner + name).value();
   };
   const double floor = settle("score_thresh", std::nullopt);
   const double most = settle("detections_per_img", std::nullopt);
@@ -118,37 +158,31 @@ void ApplyThresholds(ScriptFile& file, const std::string& owner, const ModelConf
 
 }  // namespace
 
-std::unique_ptr<Family> RecogniseTorchvision(ScriptFile& file, const ModelConfig& config,
+std::unique_ptr<Family> RecogniseTorchvision(Source& source, const ModelConfig& config,
                                              bool /*named*/) {
-  if (file.ArgumentTypes() != "List[Tensor]" ||
-      file.ResultType() != "Tuple[Dict[str, Tensor], List[Dict[str, Tensor]]]") {
-    return nullptr;
+  if (source.signature.takes != Signature::Takes::kTensorList ||
+      source.signature.gives != Signature::Gives::kLossesAndRecordList) {
+    if (!source.facts.HasClass("GeneralizedRCNNTransform")) return nullptr;
+    RefuseModel(
+        "This is a torchvision detector that was traced or wrapped, as {}. Save the bare model, "
+        "with `torch.jit.script(model.eval())`, or use `boxserve-models export`.",
+        source.signature.text);
   }
-  auto family = std::make_unique<Torchvision>(config.color.value_or(Color::kRgb));
+  const ShortestEdge sizing = ApplySizes(source, config);
+  auto family = std::make_unique<Torchvision>(config.color.value_or(Color::kRgb), sizing);
   ModelSpec& spec = family->spec;
-  const std::string name = file.ClassName();
-  spec.variant = "scripted " + name.substr(name.rfind('.') + 1);
-
-  // A file that was frozen before it was saved has no attributes left.
-  if (file.Attribute("transform.min_size")) {
-    ApplySizes(file, config, spec);
-  } else if (config.min_size || config.max_size) {
-    RefuseModel("This file has its sizes baked in. Remove min_size and max_size.");
+  spec.variant = "scripted " + source.facts.root_class;
+  spec.class_count = CountTorchvisionClasses(source);
+  spec.native_side = sizing.NativeSide();
+  if (source.Attribute("transform.min_size")) {
+    spec.dynamic_size = !StretchesToOneSize(source);
+    spec.notes.push_back((spec.dynamic_size ? sizing.Describe() : "Images are stretched to one size") +
+                         ", by the model itself.");
   }
   for (const std::string owner : {"roi_heads.", ""}) {
-    if (file.Attribute(owner + "score_thresh")) ApplyThresholds(file, owner, config, spec);
+    if (source.Attribute(owner + "score_thresh")) ApplyThresholds(source, owner, config, spec);
   }
-
-  // Only two-stage models have further heads, and only running one shows which.
-  if (file.Calls("torchvision::roi_align") && !name.ends_with(".FasterRCNN")) {
-    const c10::List<at::Tensor> images = {EmptyBatch({}, 1, {512, 32}).zero_()[0]};
-    const c10::IValue fields =
-        file.Untouched()->Forward({images}).toTupleRef().elements()[1].toList().get(0);
-    spec.has_masks = Member(fields, "masks").defined();
-    if (const at::Tensor points = Member(fields, "keypoints"); points.defined()) {
-      spec.keypoint_count = static_cast<int>(points.size(1));
-    }
-  }
+  if (source.facts.calls_roi_align) PrimeSecondStage(source, spec);
   return family;
 }
 

@@ -6,6 +6,7 @@
 #include "core/families/masks.h"
 #include "core/families/tensors.h"
 #include "core/families/yolo_head.h"
+#include "kernels/kernels.h"
 
 namespace boxserve {
 namespace {
@@ -17,7 +18,8 @@ constexpr int kFirstExtra = 6;  // In a row: corners, score, class, then keypoin
 std::string Variant(const YoloHead& head) {
   static constexpr std::array kKinds = {"anchor-free head", "anchor-based head (YOLOv5)",
                                         "end-to-end head", "head with NMS built in"};
-  return fmt::format("{}{}{}", kKinds.at(static_cast<size_t>(head.kind)),
+  return fmt::format("{}{}{}{}", kKinds.at(static_cast<size_t>(head.kind)),
+                     head.scoring == Scoring::kObjectness ? ", scored by objectness alone" : "",
                      head.keypoint_count > 0 ? ", keypoints" : "",
                      head.mask_coefficients > 0 ? ", masks" : "");
 }
@@ -26,6 +28,7 @@ class Yolo : public Family {
  public:
   Yolo(const YoloHead& head, Color color) : head_(head), color_(color) {
     most_inputs = head.fixed_batch;
+    least_batch = std::max(head.fixed_batch, 1);
     spec = {.variant = Variant(head),
             .class_count = head.classes,
             .input_size = head.input_size,
@@ -49,87 +52,133 @@ class Yolo : public Family {
     }
   }
 
-  Input Prepare(Image image) const override {
-    const Size size = image.size;
-    Size shape = LetterboxShape(size, head_.input_size, head_.stride);
+  Size NetworkSize(Size image) const override {
+    const Size shape = LetterboxShape(image, head_.input_size, head_.stride);
     // An end-to-end head picks a fixed number of anchors, and fails on a strip that has fewer.
     // Its finest level alone has one for each 8 x 8 pixels, and the others add 5/16 of that.
-    if (head_.kind == Kind::kEndToEnd && shape.pixels() * 21 / 1024 < head_.rows) {
-      shape = head_.input_size;
-    }
-    return {.image = std::move(image), .original = size, .shape = shape};
+    const int64_t anchors = shape.pixels() * 21 / 1024;
+    return head_.kind == Kind::kEndToEnd && anchors < head_.rows ? head_.input_size : shape;
+  }
+
+  Input Prepare(Image image) const override {
+    const Size size = image.size;
+    return {.image = std::move(image), .original = size, .shape = NetworkSize(size)};
   }
 
   std::vector<c10::IValue> Feed(Inputs inputs, const Destination& destination) const override {
-    const int64_t count = std::ssize(inputs);
-    const at::Tensor batch =
-        EmptyBatch(destination, std::max<int64_t>(count, head_.fixed_batch), inputs[0]->shape);
-    const std::vector<at::Tensor> pixels = PixelsAt(destination, inputs);
-    for (int64_t i = 0; i < count; ++i) {
-      ops::Letterbox(pixels[i], MappingOf(*inputs[i]).window, color_ == Color::kBgr, batch[i]);
+    const at::Tensor batch = EmptyBatch(destination, std::ssize(inputs), inputs[0]->shape);
+    std::vector<at::Tensor> uploads;  // Freeing one would make the next wait for the compute stream.
+    for (int64_t i = 0; i < std::ssize(inputs); ++i) {
+      const Input& input = *inputs[i];
+      const at::Tensor pixels = HostPixels(input.image);
+      if (destination.accelerator == nullptr) {
+        Letterbox(pixels, input, nullptr, batch[i]);
+      } else if (pixels.nbytes() <= batch[i].nbytes()) {
+        uploads.push_back(destination.accelerator->Upload(pixels));
+        Letterbox(uploads.back(), input, destination.placement, batch[i]);
+      } else {
+        // Shrinking reads only a few of a large image's pixels, so the rest need not be uploaded.
+        const at::Tensor shrunk =
+            EmptyBatch({.channels_last = destination.channels_last}, 1, input.shape)[0];
+        Letterbox(pixels, input, nullptr, shrunk);
+        uploads.push_back(destination.accelerator->Upload(shrunk));
+        batch[i].copy_(uploads.back());
+      }
     }
-    if (count < head_.fixed_batch) batch.slice(0, count).zero_();
     return {batch};
   }
 
-  std::vector<Detections> Read(const c10::IValue& output, Inputs inputs) const override {
+  std::vector<Reading> Read(const c10::IValue& output, Inputs inputs,
+                            ops::Placement* placement) const override {
     const std::vector<at::Tensor> tensors = TensorsIn(output);
-    const std::vector<at::Tensor> rows =
-        head_.gives_rows() ? FilterRows(tensors[0], inputs) : Suppress(tensors[0], inputs);
-    std::vector<Detections> results;
+    const std::vector<Rows> kept = head_.gives_rows() ? FilterRows(tensors[0], inputs)
+                                                      : Suppress(tensors[0], inputs, placement);
+    std::vector<Reading> readings(inputs.size());
     for (int64_t i = 0; i < std::ssize(inputs); ++i) {
-      Detections& found = results.emplace_back(ToDetections(rows[i], *inputs[i]));
-      if (inputs[i]->params.with_masks) AddMasks(rows[i], tensors[1][i], *inputs[i], found);
+      readings[i].found = {ToDetections(kept[i].values, *inputs[i]), kept[i].truncated};
+      if (!inputs[i]->params.with_masks) continue;
+      readings[i].add_masks = [this, rows = kept[i].values, prototypes = OnHost(tensors[1][i]),
+                               input = inputs[i]](Detections& found) {
+        AddMasks(rows, prototypes, *input, found);
+      };
     }
-    return results;
+    return readings;
   }
 
-  Evidence Examine(const c10::IValue& output, int index) const override {
+  Sample SampleOf(const c10::IValue& output, int index) const override {
     const std::vector<at::Tensor> tensors = TensorsIn(output);
-    const at::Tensor own = tensors[0][index];
-    Evidence evidence;
-    if (head_.gives_rows()) {
-      evidence = BestScores(own.select(1, 4));
-    } else {
-      // Apart, or the centres, which are mostly the anchors' own, would drown the scores.
-      const int axis = head_.kind == Kind::kAnchorFree ? 0 : 1;
-      const std::array<int64_t, 3> cuts = {2, 4, 4 + axis + head_.classes};
-      for (const at::Tensor& part : own.tensor_split(cuts, axis)) {
-        evidence.dense.push_back(Values(part));
-      }
-    }
-    if (spec.has_masks) evidence.dense.push_back(Values(tensors[1][index]));
-    return evidence;
+    const at::Tensor own = OnHost(tensors[0][index]);
+    Sample sample = head_.gives_rows() ? BestScores(own.select(1, 4)) : DenseSample(own);
+    if (spec.has_masks) sample.dense.push_back(Values(tensors[1][index]));
+    return sample;
   }
 
  private:
+  // One image's detections on the CPU, a row for each.
+  struct Rows {
+    at::Tensor values;
+    bool truncated = false;
+  };
+
   Mapping MappingOf(const Input& input) const {
     return {LetterboxPlacement(input.image.size, head_.input_size, input.shape), input.original};
   }
 
-  std::vector<at::Tensor> Suppress(const at::Tensor& head, Inputs inputs) const {
+  void Letterbox(const at::Tensor& pixels, const Input& input, ops::Placement* placement,
+                 const at::Tensor& target) const {
+    ops::Letterbox(placement, pixels, MappingOf(input).window, color_ == Color::kBgr, target);
+  }
+
+  // Each kind of channel is a tensor of its own, or the centres would drown the others.
+  Sample DenseSample(const at::Tensor& head) const {
+    const bool has_objectness = head_.kind == Kind::kAnchorBased;
+    const at::Tensor channels = has_objectness ? head.t() : head;
+    const int first_extra = 4 + (has_objectness ? 1 : 0) + head_.classes;
+    // As logits, so that every anchor counts. Of the probabilities only a few are far from zero.
+    const at::Tensor scores = channels.slice(0, 4, first_extra).clamp(1e-12, 0.9999).logit();
+    return {.dense = {Values(channels.slice(0, 0, 2)), Values(channels.slice(0, 2, 4)),
+                      Values(scores), Values(channels.slice(0, first_extra))}};
+  }
+
+  std::vector<Rows> Suppress(const at::Tensor& head, Inputs inputs,
+                             ops::Placement* placement) const {
+    const ops::YoloLayout layout = {head_.kind == Kind::kAnchorBased, head_.classes};
+    if (head_.scoring == Scoring::kObjectness) head.select(2, 5).fill_(1);
     std::vector<std::vector<uint8_t>> wanted(inputs.size());
     std::vector<ops::YoloFilter> filters;
     for (size_t i = 0; i < inputs.size(); ++i) {
       const DetectParams& params = inputs[i]->params;
       if (!params.classes.empty()) wanted[i].resize(head_.classes);
       for (const int id : params.classes) wanted[i].at(id) = 1;
-      filters.push_back({params.min_score, params.nms_iou, params.max_detections, wanted[i]});
+      // One more than is asked for shows whether the limit cuts any.
+      const int most = std::min(params.max_detections, kernels::kMaxYoloCandidates) + 1;
+      filters.push_back({params.min_score, params.nms_iou, most, wanted[i]});
     }
-    return ops::YoloDetect(head, {head_.kind == Kind::kAnchorBased, head_.classes}, filters);
+    const std::vector<at::Tensor> found = ops::YoloDetect(placement, head, layout, filters);
+    std::vector<Rows> kept;
+    for (int64_t i = 0; i < std::ssize(inputs); ++i) {
+      const int most = inputs[i]->params.max_detections;
+      const bool truncated =
+          found[i].size(0) > most || ops::HasTooManyCandidates(head[i], layout, filters[i]);
+      kept.push_back({found[i].slice(0, 0, most), truncated});
+    }
+    return kept;
   }
 
-  static std::vector<at::Tensor> FilterRows(const at::Tensor& output, Inputs inputs) {
+  std::vector<Rows> FilterRows(const at::Tensor& output, Inputs inputs) const {
     const at::Tensor host = OnHost(output);
-    std::vector<at::Tensor> kept;
+    std::vector<Rows> kept;
     for (int64_t i = 0; i < std::ssize(inputs); ++i) {
-      const at::Tensor rows = host[i];
-      const auto picks = PickRows(rows.select(1, 4), rows.select(1, 5), inputs[i]->params);
-      const int64_t width = rows.size(1);
-      float* next = kept.emplace_back(rows.new_empty({std::ssize(picks), width})).data_ptr<float>();
-      for (const Pick& pick : picks) {
-        next = std::copy_n(rows.const_data_ptr<float>() + pick.row * width, width, next);
+      const at::Tensor all = host[i];
+      const Picks picks =
+          PickRows(all.select(1, 4), all.select(1, 5), inputs[i]->params, head_.rows);
+      const int64_t width = all.size(1);
+      const at::Tensor rows = all.new_empty({std::ssize(picks.rows), width});
+      float* next = rows.data_ptr<float>();
+      for (const Pick& pick : picks.rows) {
+        next = std::copy_n(all.const_data_ptr<float>() + pick.row * width, width, next);
       }
+      kept.push_back({rows, picks.truncated});
     }
     return kept;
   }
@@ -155,10 +204,10 @@ class Yolo : public Family {
     constexpr int64_t kAtOnce = 32;  // Bounds the memory, however many detections there are.
     const Size size = {static_cast<int>(prototypes.size(2)), static_cast<int>(prototypes.size(1))};
     const at::Tensor basis = prototypes.flatten(1);
-    const at::Tensor coefficients = rows.slice(1, -head_.mask_coefficients).to(basis.device());
+    const at::Tensor coefficients = rows.slice(1, -head_.mask_coefficients);
     const Mapping mapping = MappingOf(input);
     for (int64_t first = 0; first < rows.size(0); first += kAtOnce) {
-      const at::Tensor logits = OnHost(coefficients.slice(0, first, first + kAtOnce).mm(basis));
+      const at::Tensor logits = coefficients.slice(0, first, first + kAtOnce).mm(basis);
       for (int64_t i = 0; i < logits.size(0); ++i) {
         const MaskPlane plane = {logits[i].const_data_ptr<float>(), size, input.shape};
         found[first + i].mask = RasteriseMask(plane, mapping, found[first + i].box);
@@ -172,13 +221,13 @@ class Yolo : public Family {
 
 }  // namespace
 
-std::unique_ptr<Family> RecogniseYolo(ScriptFile& file, const ModelConfig& config, bool /*named*/) {
-  if (file.ArgumentTypes() != "Tensor") return nullptr;
-  const YoloHead head = FindYoloHead(file, config);
+std::unique_ptr<Family> RecogniseYolo(Source& source, const ModelConfig& config, bool named) {
+  if (source.signature.takes != Signature::Takes::kTensor) return nullptr;
+  const YoloHead head = FindYoloHead(source, config, named);
   auto yolo = std::make_unique<Yolo>(head, config.color.value_or(Color::kRgb));
   if (head.kind == Kind::kBuiltInNms) {
-    yolo->spec.baked_nms_iou = file.BakedFloat("torchvision::nms", "iou_threshold");
-    yolo->spec.lowest_min_score = file.BakedFloat("aten::gt", "other").value_or(0);
+    yolo->spec.baked_nms_iou = source.facts.nms_iou;
+    yolo->spec.lowest_min_score = source.facts.score_threshold.value_or(0);
   }
   return yolo;
 }

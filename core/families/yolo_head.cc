@@ -3,13 +3,11 @@
 #include <array>
 
 #include "core/base/text.h"
-#include "core/devices/fault.h"
-#include "core/families/tensors.h"
+#include "core/base/fault.h"
+#include "core/families/yolo_layout.h"
 
 namespace boxserve {
 namespace {
-
-using Kind = YoloHead::Kind;
 
 // Tried in turn on a file that does not say.
 constexpr std::array kUsualSides = {640, 1280, 1024, 512, 416, 320};
@@ -31,16 +29,16 @@ void RefuseOtherTasks(const Metadata& metadata) {
 // Runs a network on plain grey, and remembers why it first could not.
 class Trial {
  public:
-  explicit Trial(const ScriptFile& file) : network_(file.Untouched()) {}
+  explicit Trial(const Source& source) : source_(source) {}
 
   std::optional<c10::IValue> Run(int batch, Size size) {
     try {
-      c10::IValue output = network_->Forward({EmptyBatch({}, batch, size).fill_(0.5)});
+      c10::IValue output = source_.Try({GreyBatch(batch, size)});
       const std::vector<at::Tensor> tensors = TensorsIn(output);
       if (!tensors.empty() && tensors[0].dim() > 0 && tensors[0].size(0) == batch) return output;
       if (failure_.empty()) failure_ = "it returns " + DescribeShapes(output);
-    } catch (const std::exception& error) {
-      if (failure_.empty()) failure_ = ClassifyFault(error).reason;
+    } catch (const FaultError& error) {
+      if (failure_.empty()) failure_ = error.what();
     }
     return std::nullopt;
   }
@@ -48,7 +46,7 @@ class Trial {
   const std::string& failure() const { return failure_; }
 
  private:
-  std::shared_ptr<const Network> network_;
+  const Source& source_;
   std::string failure_;
 };
 
@@ -98,64 +96,15 @@ void SettleSize(Trial& trial, const Metadata& metadata, const ModelConfig& confi
   head.input_size = asked;
 }
 
-// How many of the channels, from the first, hold nothing but probabilities.
-int LeadingProbabilities(const at::Tensor& channels) {
-  const std::vector<float> valid = Values(channels.ge(0).logical_and(channels.le(1)).all(1));
-  return static_cast<int>(std::ranges::find(valid, 0.0F) - valid.begin());
-}
-
-// Returns whether the output's channels add up.
-bool ReadLayout(const ScriptFile& file, const std::vector<at::Tensor>& tensors, YoloHead& head) {
-  const Metadata& metadata = file.metadata();
-  const at::Tensor& output = tensors[0];
-  if (output.dim() != 3) return false;
-  if (tensors.size() == 2 && tensors[1].dim() == 4) {
-    head.mask_coefficients = static_cast<int>(tensors[1].size(1));
-  }
-  head.keypoint_count = metadata.keypoint_count;
-  head.keypoint_values = metadata.keypoint_values;
-  head.classes = static_cast<int>(metadata.labels.size());
-  const int extras = head.mask_coefficients + head.keypoint_count * head.keypoint_values;
-
-  const bool nms = file.Calls("torchvision::nms");
-  if (output.size(2) == 6 + extras && (nms || file.Calls("aten::topk"))) {
-    head.kind = nms ? Kind::kBuiltInNms : Kind::kEndToEnd;
-    head.rows = static_cast<int>(output.size(1));
-    return true;
-  }
-
-  const bool anchor_free = head.classes > 0 ? output.size(1) == 4 + head.classes + extras
-                                            : output.size(1) < output.size(2);
-  head.kind = anchor_free ? Kind::kAnchorFree : Kind::kAnchorBased;
-  const at::Tensor channels = anchor_free ? output[0] : output[0].t();
-  const int first_class = anchor_free ? 4 : 5;
-  const int width = static_cast<int>(channels.size(0)) - first_class - extras;
-  if (width < 1) return false;
-  const int scores = LeadingProbabilities(channels.slice(0, 4, first_class + width));
-  if (head.classes > 0) return head.classes == width && scores == first_class - 4 + width;
-
-  // With no metadata, whatever follows the probabilities can only be keypoints.
-  head.classes = scores - (first_class - 4);
-  head.keypoint_values = 3;
-  head.keypoint_count = (width - head.classes) / 3;
-  return head.classes > 0 && head.classes + 3 * head.keypoint_count == width;
-}
-
 }  // namespace
 
-YoloHead FindYoloHead(const ScriptFile& file, const ModelConfig& config) {
-  RefuseOtherTasks(file.metadata());
-  Trial trial(file);
+YoloHead FindYoloHead(const Source& source, const ModelConfig& config, bool named) {
+  RefuseOtherTasks(source.metadata);
+  Trial trial(source);
   YoloHead head;
-  const c10::IValue output = FindInput(trial, file.metadata(), config, head);
-  if (!ReadLayout(file, TensorsIn(output), head)) {
-    RefuseModel(
-        "For a picture of {} x {} the model returns {}, which are not decoded boxes and "
-        "scores. If it is a YOLO, it was exported without its decoding head: export the "
-        "checkpoint again with `boxserve-models export`.",
-        head.input_size.width, head.input_size.height, DescribeShapes(output));
-  }
-  SettleSize(trial, file.metadata(), config, head);
+  const c10::IValue output = FindInput(trial, source.metadata, config, head);
+  ReadYoloLayout(source, config, named, output, head);
+  SettleSize(trial, source.metadata, config, head);
   return head;
 }
 

@@ -15,7 +15,10 @@ struct YoloHead {
 
   bool gives_rows() const { return kind == Kind::kEndToEnd || kind == Kind::kBuiltInNms; }
 
+  int extras() const { return mask_coefficients + keypoint_count * keypoint_values; }
+
   Kind kind = Kind::kAnchorFree;
+  Scoring scoring = Scoring::kObjectnessTimesClass;
   Size input_size;
   int stride = 0;       // 0 if the size is baked in.
   int fixed_batch = 0;  // 0 if one picture can run alone.
@@ -27,6 +30,6 @@ struct YoloHead {
 };
 
 // Throws FAILED_PRECONDITION if it is no YOLO that can be served, or `config` conflicts with it.
-YoloHead FindYoloHead(const ScriptFile& file, const ModelConfig& config);
+YoloHead FindYoloHead(const Source& source, const ModelConfig& config, bool named);
 
 }  // namespace boxserve

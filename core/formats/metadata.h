@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/image/image.h"
+#include "core/api/size.h"
 
 namespace boxserve {
 

@@ -38,4 +38,11 @@ Arena::~Arena() {
   pool.idle.push_back(std::move(buffer_));
 }
 
+void Arena::ReleaseIdle() {
+  std::vector<conv::Buffer> released;
+  Pool& pool = SharedPool();
+  const std::lock_guard lock(pool.mutex);
+  released.swap(pool.idle);
+}
+
 }  // namespace boxserve::fusion

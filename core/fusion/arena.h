@@ -7,7 +7,7 @@
 namespace boxserve::fusion {
 
 // Working memory on loan from a pool that all models share, so that a request meets pages that are
-// already mapped. The pool holds as many buffers as were ever in use at once.
+// already mapped. The pool holds as many buffers as were in use at once since it was last released.
 class Arena {
  public:
   // A larger buffer is freed after use: one huge picture must not set the size of the process.
@@ -17,6 +17,9 @@ class Arena {
   ~Arena();
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
+
+  // Frees the buffers that are not on loan.
+  static void ReleaseIdle();
 
   float* data() const { return buffer_.data(); }
 

@@ -1,1 +1,1 @@
-boxserve_layer(ladder SOURCES fallback_policy.cc USES runtime)
+boxserve_layer(ladder SOURCES fallback_policy.cc ladder.cc replica.cc USES runtime)

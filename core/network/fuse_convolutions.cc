@@ -1,8 +1,6 @@
-#include <ATen/Parallel.h>
 #include <ATen/ops/empty.h>
 #include <torch/csrc/jit/ir/constants.h>
 #include <torch/csrc/jit/passes/dead_code_elimination.h>
-#include <torch/csrc/jit/runtime/custom_operator.h>
 
 #include <algorithm>
 #include <map>
@@ -20,74 +18,10 @@ namespace {
 namespace aten = c10::aten;
 namespace prim = c10::prim;
 using torch::jit::Node;
-using torch::jit::toIValue;
 using torch::jit::Value;
-
-struct BodyHolder : torch::CustomClassHolder {
-  explicit BodyHolder(Body body) : body(std::move(body)) {}
-  Body body;
-};
-
-// The interpreter shares one function among all nodes of an operator, so a node's body has to be an
-// argument, and an object is the only kind of constant that can carry it.
-Node* CreateConstant(torch::jit::Graph& graph, Body body) {
-  const auto type = c10::ClassType::create("__torch__.boxserve.Fused", {});
-  type->addAttribute("body", c10::CapsuleType::get());
-  const auto object = c10::ivalue::Object::create(c10::StrongTypePtr(nullptr, type), 1);
-  object->setSlot(0, c10::IValue::make_capsule(c10::make_intrusive<BodyHolder>(std::move(body))));
-  Node* constant = graph.create(prim::Constant)->ival_(c10::attr::value, object);
-  constant->output()->setType(type);
-  return constant;
-}
-
-void RunFused(torch::jit::Stack& stack) {
-  std::vector<at::Tensor> inputs = torch::jit::pop(stack).toTensorVector();
-  const auto holder = c10::static_intrusive_pointer_cast<BodyHolder>(
-      torch::jit::pop(stack).toObjectRef().getSlot(0).toCapsule());
-  std::vector<conv::FeatureMap> maps;
-  for (at::Tensor& input : inputs) {
-    TORCH_CHECK(input.dim() == 4 && input.is_cpu() && input.scalar_type() == at::kFloat,
-                "a fused layer takes fp32 [N, C, H, W] on the CPU, and got ", input.toString(),
-                input.sizes());
-    input = input.contiguous(at::MemoryFormat::ChannelsLast);
-    const auto size = [&](int axis) { return static_cast<int>(input.size(axis)); };
-    maps.push_back({input.data_ptr<float>(), {size(0), size(2), size(3)}, size(1), size(1)});
-  }
-  const conv::Team team(at::get_num_threads(), [](int size, const auto& member) {
-    at::parallel_for(0, size, 1, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) member(static_cast<int>(i));
-    });
-  });
-  torch::jit::push(stack, holder->body(maps, team));
-}
-
-c10::Symbol FusedOperator() {
-  static const torch::jit::RegisterOperators registration(
-      {torch::jit::Operator("boxserve::fused(Any body, Tensor[] inputs) -> Tensor[]", RunFused,
-                            c10::AliasAnalysisKind::FROM_SCHEMA)});
-  return c10::Symbol::fromQualString("boxserve::fused");
-}
-
-// None, if the input is not constant.
-c10::IValue Constant(const Node* node, size_t input) {
-  if (input >= node->inputs().size()) return {};
-  return toIValue(node->input(input)).value_or(c10::IValue());
-}
 
 bool IsInt(const c10::IValue& value, int64_t expected) {
   return value.isInt() && value.toInt() == expected;
-}
-
-bool IsFalse(const c10::IValue& value) { return value.isBool() && !value.toBool(); }
-
-// Sets one field of both axes from a list of one or two numbers.
-bool ReadAxes(const c10::IValue& list, int conv::Axis::* field, conv::Window& window) {
-  if (!list.isIntList()) return false;
-  const std::vector<int64_t> values = list.toIntVector();
-  if (values.empty() || values.size() > 2) return false;
-  window.y.*field = static_cast<int>(values.front());
-  window.x.*field = static_cast<int>(values.back());
-  return true;
 }
 
 std::optional<conv::Window> ReadMaxPool(const Node* node) {
@@ -143,8 +77,8 @@ class Fuser {
     for (Node* node = block->param_node()->next(); node != block->return_node();) {
       if (node->kind() == prim::Constant) {
         node = node->next();
-      } else if (const int taken = Take(node); taken > 0) {
-        for (int i = 0; i < taken; ++i, node = node->next()) region_.nodes.push_back(node);
+      } else if (const int absorbed = Absorb(node); absorbed > 0) {
+        for (int i = 0; i < absorbed; ++i, node = node->next()) region_.nodes.push_back(node);
       } else {
         Close(node);
         for (torch::jit::Block* inner : node->blocks()) Fuse(inner);
@@ -160,6 +94,7 @@ class Fuser {
     std::vector<Node*> nodes;
     std::vector<Value*> inputs;
     std::unordered_map<Value*, Program::Id> ids;
+    int64_t packed_bytes = 0;
   };
 
   // Zero unless the value is known to be a feature map.
@@ -192,21 +127,23 @@ class Fuser {
   std::shared_ptr<const conv::Convolution> Packed(const ConvolutionNode& node) {
     auto& [source, packed] =
         packed_[{node.weight.unsafeGetTensorImpl(), node.bias.unsafeGetTensorImpl(), node.shape}];
-    if (packed == nullptr) std::tie(source, packed) = std::pair{node, node.Pack()};
+    if (packed == nullptr) {
+      source = node;
+      packed = node.Pack();
+      region_.packed_bytes += packed->bytes();
+    }
     return packed;
   }
 
   // Each of these adds nodes to the region's program, and returns how many.
-  int Take(Node* node) {
+  int Absorb(Node* node) {
     if (node->inputs().empty() || node->outputs().size() != 1) return 0;
-    if (node->kind() == prim::ListConstruct) return TakeConcatenation(node);
+    if (node->kind() == prim::ListConstruct) return AbsorbConcatenation(node);
     Program& program = *region_.program;
     Value* in = node->input(0);
     if (const auto convolution = ConvolutionNode::Read(node)) {
-      if (channels_.try_emplace(in, convolution->shape.in_channels).first->second !=
-          convolution->shape.in_channels) {
-        return 0;
-      }
+      channels_.try_emplace(in, convolution->shape.in_channels);
+      if (Channels(in) != convolution->shape.in_channels) return 0;
       Define(node->output(), program.Convolve(Id(in), Packed(*convolution)),
              convolution->shape.out_channels);
       return 1;
@@ -214,7 +151,7 @@ class Fuser {
 
     const int channels = Channels(in);
     const c10::Symbol kind = node->kind();
-    const bool in_place = kind == aten::relu_ || kind == aten::silu_ || kind == aten::add_;
+    const bool in_place = std::string_view(kind.toUnqualString()).ends_with('_');
     if (channels == 0 || (in_place && !MayOverwrite(in))) return 0;
     Program::Id id = 0;
     if (const auto activation = ReadActivation(node)) {
@@ -227,7 +164,7 @@ class Fuser {
     } else if (const auto factor = ReadUpsampling(node)) {
       id = program.Upsample(Id(in), *factor);
     } else {
-      return TakeSplit(node);
+      return AbsorbSplit(node);
     }
     Define(node->output(), id, channels);
     return 1;
@@ -238,7 +175,7 @@ class Fuser {
     return uses.size() == 1 && uses[0].user == node->next() && node->next()->kind() == kind;
   }
 
-  int TakeConcatenation(Node* list) {
+  int AbsorbConcatenation(Node* list) {
     if (!FeedsOnlyNext(list, aten::cat) || !IsInt(Constant(list->next(), 1), 1) ||
         std::ranges::any_of(list->inputs(), [&](Value* part) { return Channels(part) == 0; })) {
       return 0;
@@ -253,7 +190,7 @@ class Fuser {
     return 2;
   }
 
-  int TakeSplit(Node* split) {
+  int AbsorbSplit(Node* split) {
     // Parts that leave the region are copies, which must not be told from views of the whole.
     if (!FeedsOnlyNext(split, prim::ListUnpack) || !MayOverwrite(split->input(0))) return 0;
     const std::vector<int64_t> sizes = ReadSplit(split, Channels(split->input(0)));
@@ -283,9 +220,7 @@ class Fuser {
       }
     }
 
-    const auto results = InsertFused(
-        before, region.inputs, outputs.size(),
-        [program = region.program](auto inputs, const conv::Team& team) {
+    const auto run = [program = region.program](auto inputs, const conv::Team& team, const RunContext&) {
           std::vector<at::Tensor> tensors;
           const auto allocate = [&](const conv::Extent& extent, int channels) {
             tensors.push_back(at::empty({extent.batch, channels, extent.height, extent.width},
@@ -294,7 +229,8 @@ class Fuser {
           };
           program->Run(inputs, allocate, team);
           return tensors;
-        });
+        };
+    const auto results = InsertFused(before, region.inputs, outputs.size(), {run, region.packed_bytes});
     for (size_t i = 0; i < outputs.size(); ++i) {
       channels_[results[i]] = Channels(outputs[i]);
       outputs[i]->replaceAllUsesWith(results[i]);
@@ -316,61 +252,6 @@ class Fuser {
 };
 
 }  // namespace
-
-std::optional<ConvolutionNode> ConvolutionNode::Read(Node* node) {
-  const bool traced = node->kind() == aten::_convolution;
-  if (traced ? !IsFalse(Constant(node, 6)) : node->kind() != aten::conv2d) return {};
-  const auto is_floats = [](const c10::IValue& value, int dimensions) {
-    return value.isTensor() && value.toTensor().dim() == dimensions && value.toTensor().is_cpu() &&
-           value.toTensor().scalar_type() == at::kFloat && !value.toTensor().is_mkldnn();
-  };
-  const c10::IValue weight = Constant(node, 1);
-  const c10::IValue bias = Constant(node, 2);
-  const c10::IValue groups = Constant(node, traced ? 8 : 6);
-  const bool has_bias = !node->input(2)->mustBeNone();
-  if (!is_floats(weight, 4) || (has_bias && !is_floats(bias, 1)) || !groups.isInt()) return {};
-
-  ConvolutionNode result = {.weight = weight.toTensor()};
-  const auto size = [&](int axis) { return static_cast<int>(result.weight.size(axis)); };
-  conv::ConvolutionShape& shape = result.shape;
-  shape.groups = static_cast<int>(groups.toInt());
-  shape.out_channels = size(0);
-  shape.in_channels = size(1) * shape.groups;
-  shape.window = {{size(2)}, {size(3)}};
-  if (has_bias) result.bias = bias.toTensor();
-  if ((has_bias && result.bias.numel() != shape.out_channels) ||
-      !ReadAxes(Constant(node, 3), &conv::Axis::stride, shape.window) ||
-      !ReadAxes(Constant(node, 4), &conv::Axis::padding, shape.window) ||
-      !ReadAxes(Constant(node, 5), &conv::Axis::dilation, shape.window) ||
-      !conv::Convolution::Supports(shape)) {
-    return {};
-  }
-  return result;
-}
-
-std::shared_ptr<const conv::Convolution> ConvolutionNode::Pack() const {
-  return std::make_shared<conv::Convolution>(
-      shape, weight.contiguous().const_data_ptr<float>(),
-      bias.defined() ? bias.contiguous().const_data_ptr<float>() : nullptr,
-      conv::Convolution::Choose(shape));
-}
-
-std::optional<conv::Activation> ReadActivation(const Node* node) {
-  if (node->kind() == aten::relu || node->kind() == aten::relu_) return conv::Activation::kRelu;
-  if (node->kind() == aten::silu || node->kind() == aten::silu_) return conv::Activation::kSilu;
-  return {};
-}
-
-at::ArrayRef<Value*> InsertFused(Node* before, at::ArrayRef<Value*> inputs, size_t outputs,
-                                 Body body) {
-  torch::jit::Graph& graph = *before->owningGraph();
-  Node* list = graph.createList(c10::TensorType::get(), inputs)->insertBefore(before);
-  Node* constant = CreateConstant(graph, std::move(body))->insertBefore(before);
-  Node* fused =
-      graph.create(FusedOperator(), {constant->output(), list->output()})->insertBefore(before);
-  fused->output()->setType(c10::ListType::ofTensors());
-  return graph.createListUnpack(fused->output(), outputs)->insertBefore(before)->outputs();
-}
 
 bool FuseConvolutions(const std::shared_ptr<torch::jit::Graph>& graph) {
   Fuser fuser;

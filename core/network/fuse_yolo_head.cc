@@ -5,10 +5,9 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "core/fusion/yolo_head.h"
+#include "core/fusion/sparse_head.h"
 #include "core/network/fuse.h"
 #include "core/network/fused_nodes.h"
-#include "core/network/score_floor.h"
 
 // Releases of Ultralytics spell the same decoding in many ways, so this file recognises only its
 // outline, and leaves it to the check by value to confirm the arithmetic.
@@ -78,8 +77,8 @@ struct BranchNodes {
     return channels;
   }
 
-  YoloHead::Branch Pack() const {
-    YoloHead::Branch branch;
+  SparseHead::Branch Pack() const {
+    SparseHead::Branch branch;
     for (const auto& [node, activation] : layers) branch.push_back({node.Pack(), activation});
     return branch;
   }
@@ -91,10 +90,12 @@ struct BranchNodes {
 // One kind of branch, on every level.
 using Branches = std::vector<BranchNodes>;
 
-Branches ReadBranches(const std::vector<Value*>& ends, size_t first = 0, size_t step = 1) {
-  Branches branches;
-  for (size_t i = first; i < ends.size(); i += step) branches.emplace_back(ends[i]);
-  return branches;
+Branches ReadBranches(const std::vector<Value*>& ends) { return {ends.begin(), ends.end()}; }
+
+Branches EveryOther(const Branches& all, size_t first) {
+  Branches some;
+  for (size_t i = first; i < all.size(); i += 2) some.push_back(all[i]);
+  return some;
 }
 
 bool Agree(const Branches& branches, const Branches& boxes) {
@@ -137,16 +138,20 @@ bool FuseYoloHead(const std::shared_ptr<torch::jit::Graph>& graph) {
 
   const Ancestry box_sources(parts[0]);
   const Ancestry score_sources(parts[1]);
-  // They also join each level's box and scores, and split them again.
-  const bool joined = box_sources.convolutions == score_sources.convolutions;
-  const Branches boxes = ReadBranches(box_sources.convolutions, 0, joined ? 2 : 1);
-  const Branches scores = ReadBranches(score_sources.convolutions, joined ? 1 : 0, joined ? 2 : 1);
+  Branches boxes = ReadBranches(box_sources.convolutions);
+  Branches scores = ReadBranches(score_sources.convolutions);
+  // Older releases concatenate each level's boxes and scores, and split them later. Both parts then
+  // descend from all the branches, which alternate: boxes, scores, boxes, scores.
+  if (box_sources.convolutions == score_sources.convolutions) {
+    boxes = EveryOther(boxes, 0);
+    scores = EveryOther(scores, 1);
+  }
   if (!box_sources.Has(aten::softmax) || boxes.empty() || !Agree(boxes, boxes) ||
       !Agree(scores, boxes) || boxes[0].Channels() % 4 != 0) {
     return false;
   }
 
-  auto head = std::make_shared<YoloHead>();
+  auto head = std::make_shared<SparseHead>();
   Branches extras;
   if (parts.size() == 3) {
     const Ancestry extra_sources(parts[2]);
@@ -160,17 +165,17 @@ bool FuseYoloHead(const std::shared_ptr<torch::jit::Graph>& graph) {
   for (size_t i = 0; i < boxes.size(); ++i) {
     inputs.push_back(boxes[i].features);
     head->levels.push_back({boxes[i].Pack(), scores[i].Pack(),
-                            extras.empty() ? YoloHead::Branch{} : extras[i].Pack()});
+                            extras.empty() ? SparseHead::Branch{} : extras[i].Pack()});
   }
-  const auto run = [head](std::span<const conv::FeatureMap> maps, const conv::Team& team) {
+  const auto run = [head](std::span<const conv::FeatureMap> maps, const conv::Team& team, const RunContext& context) {
     const conv::Extent image = maps[0].extent;
-    const YoloHead::Result result =
-        head->Run(maps.subspan(1), image.height, ScoreFloor::Current(), team);
+    const SparseHead::Result result =
+        head->Run(maps.subspan(1), image.height, context.score_floor, team);
     at::Tensor tensor = at::empty({maps[1].extent.batch, result.rows, result.anchors}, at::kFloat);
     std::ranges::copy(result.values, tensor.data_ptr<float>());
     return std::vector{tensor};
   };
-  head_node->output()->replaceAllUsesWith(InsertFused(head_node, inputs, 1, run)[0]);
+  head_node->output()->replaceAllUsesWith(InsertFused(head_node, inputs, 1, {run, head->PackedBytes()})[0]);
   torch::jit::EliminateDeadCode(graph);
   return true;
 }

@@ -8,10 +8,18 @@
 #include <span>
 #include <vector>
 
+#include "core/network/run_context.h"
 #include "kernels/conv/convolution.h"
 
-// What the two rewrites share; defined in fuse_convolutions.cc. Nothing else includes it.
+// What the two rewrites share; defined in fused_nodes.cc. Private to this folder.
 namespace boxserve::fusion {
+
+// None, if the input is not constant.
+c10::IValue Constant(const torch::jit::Node* node, size_t input);
+bool IsFalse(const c10::IValue& value);
+
+// Sets one field of both axes from a list of one or two numbers.
+bool ReadAxes(const c10::IValue& list, int conv::Axis::* field, conv::Window& window);
 
 struct ConvolutionNode {
   conv::ConvolutionShape shape;
@@ -25,8 +33,16 @@ struct ConvolutionNode {
 
 std::optional<conv::Activation> ReadActivation(const torch::jit::Node* node);
 
-using Body =
-    std::function<std::vector<at::Tensor>(std::span<const conv::FeatureMap>, const conv::Team&)>;
+// What a fused node does.
+struct Body {
+  std::function<std::vector<at::Tensor>(std::span<const conv::FeatureMap>, const conv::Team&,
+                                        const RunContext&)>
+      run;
+  int64_t packed_bytes = 0;  // Of the weights that it holds.
+};
+
+// Zero for any node but the constant that holds a Body.
+int64_t PackedBytes(const torch::jit::Node* node);
 
 // Inserts, before `before`, a node that calls `body` on `inputs` ([N, C, H, W], in any layout).
 at::ArrayRef<torch::jit::Value*> InsertFused(torch::jit::Node* before,

@@ -2,33 +2,41 @@
 
 #include <torch/csrc/jit/ir/ir.h>
 
-#include <algorithm>
 #include <initializer_list>
+#include <optional>
 #include <string_view>
 #include <vector>
 
-// For the few files that walk a TorchScript graph.
+// For the few files that read or edit a graph.
 namespace boxserve {
 
 // Every node of a block and of those nested in it, in program order.
-inline std::vector<torch::jit::Node*> AllNodes(torch::jit::Block* block) {
-  std::vector<torch::jit::Node*> nodes;
-  for (torch::jit::Node* node : block->nodes()) {
-    nodes.push_back(node);
-    for (torch::jit::Block* nested : node->blocks()) {
-      std::ranges::copy(AllNodes(nested), std::back_inserter(nodes));
-    }
-  }
-  return nodes;
-}
+std::vector<torch::jit::Node*> AllNodes(torch::jit::Block* block);
 
-inline bool IsOneOf(const torch::jit::Node* node, std::initializer_list<std::string_view> kinds) {
-  return std::ranges::find(kinds, node->kind().toQualString()) != kinds.end();
-}
+// The nodes whose shapes depend on the input's shape alone, and not yet on what is in the image.
+std::vector<torch::jit::Node*> NodesBeforeRoiAlign(torch::jit::Graph& graph);
 
-inline bool IsTensorConstant(const torch::jit::Node* node) {
-  return node->kind() == c10::prim::Constant && node->hasAttribute(c10::attr::value) &&
-         node->kindOf(c10::attr::value) == torch::jit::AttributeKind::t;
-}
+bool IsOneOf(const torch::jit::Node* node, std::initializer_list<std::string_view> kinds);
+bool IsConvolution(const torch::jit::Node* node);
+bool IsTensorConstant(const torch::jit::Node* node);
+bool IsTensor(const torch::jit::Value* value);
+
+// The argument that the node's schema calls `name`, or null if there is none.
+torch::jit::Value* Argument(const torch::jit::Node* node, std::string_view name);
+
+// Its value, if it is there and is a constant.
+std::optional<c10::IValue> ConstantArgument(const torch::jit::Node* node, std::string_view name);
+
+// Does nothing to a node that has no such argument.
+void SetArgument(torch::jit::Node* node, std::string_view name, const c10::IValue& value);
+
+torch::jit::Value* ConstantBefore(torch::jit::Node* node, const c10::IValue& value);
+
+// Has every use of `value` read the result of `op(value, extra)` instead.
+void Interpose(torch::jit::Value* value, c10::Symbol op,
+               const std::optional<c10::IValue>& extra = {});
+
+// Registers an operator that only our rewrites insert. Call it once for each.
+c10::Symbol DefineOperator(const char* schema, void (*run)(torch::jit::Stack&));
 
 }  // namespace boxserve

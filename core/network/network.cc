@@ -2,86 +2,117 @@
 
 #include <c10/core/InferenceMode.h>
 #include <torch/csrc/jit/api/module.h>
-#include <torch/csrc/jit/python/update_graph_executor_opt.h>
-#include <torch/csrc/jit/runtime/interpreter.h>
 
-#include <mutex>
+#include <unordered_set>
 
-#include "core/base/log.h"
-#include "core/network/graph_rewrites.h"
+#include "core/network/fused_nodes.h"
+#include "core/network/graph_nodes.h"
+#include "core/network/interpreter.h"
+#include "core/network/rewrites.h"
 
 namespace boxserve {
 namespace {
 
 namespace jit = torch::jit;
 
-// LibTorch would write them to standard error in a format of its own, once for each request.
-class WarningsToLog : public c10::WarningHandler {
- public:
-  void process(const c10::Warning& warning) override { log::Debug("LibTorch: {}", warning.msg()); }
-};
+// A loop in a model may never end, and only the model's own thread can leave it.
+GraphPtr WithStopChecks(const GraphPtr& original) {
+  static const c10::Symbol kCheck = DefineOperator("boxserve::check_stop() -> ()", [](jit::Stack&) {
+    InRunContext([](const RunContext& context) {
+      if (!context.stop.stop_requested()) return;
+      throw FaultError({FaultKind::kNotDevice, "it was stopped in the middle of a loop"});
+    });
+  });
+  GraphPtr graph = original->copy();
+  for (jit::Node* node : AllNodes(graph->block())) {
+    if (node->kind() == c10::prim::Loop) node->blocks()[0]->prependNode(graph->create(kCheck, 0));
+  }
+  return graph;
+}
 
 }  // namespace
 
 struct Network::State {
-  // Scripted models assign to their attributes as they run, so each concurrent call has an object
-  // of its own. On one device the copies share their tensors.
-  jit::Module Borrow() {
-    const std::scoped_lock lock(mutex);
-    if (idle.empty()) return module.deepcopy(device);
-    jit::Module instance = std::move(idle.back());
-    idle.pop_back();
-    return instance;
+  State(const jit::Module& module, GraphPtr graph, const c10::Device& device)
+      : module(module.deepcopy(device)),
+        graph(std::move(graph)),
+        device(device),
+        schema(module.get_method("forward").function().getSchema()),
+        code(WithStopChecks(this->graph), "forward") {
+    // Freezing turns whatever forward only reads into constants, so what it leaves is state.
+    if (!module.hasattr("training")) return;
+    for (const at::Tensor& weight : this->module.parameters()) shared.emplace(weight, weight);
   }
 
-  void Return(jit::Module instance) {
-    const std::scoped_lock lock(mutex);
-    idle.push_back(std::move(instance));
+  // Scripted models assign to their attributes as they run, and traced ones may change a buffer in
+  // place. So each run has a copy of everything but the weights.
+  jit::Module Run(jit::Stack& stack, const RunContext& context) const {
+    c10::IValue::HashIdentityIValueMap copies = shared;
+    const jit::Module own = c10::IValue(module._ivalue()).deepcopy(copies).toObject();
+    stack.insert(stack.begin(), own._ivalue());
+    schema.checkAndNormalizeInputs(stack);
+    Interpret(code, stack, context);
+    return own;
   }
 
-  jit::Module module;
-  GraphPtr graph;
-  c10::Device device;
-  c10::FunctionSchema schema;
-  jit::Code code;
-  std::mutex mutex;
-  std::vector<jit::Module> idle;
+  const jit::Module module;
+  const GraphPtr graph;
+  const c10::Device device;
+  const c10::FunctionSchema schema;
+  const jit::Code code;
+  c10::IValue::HashIdentityIValueMap shared;
 };
 
-Network::Network(const jit::Module& module, GraphPtr graph, const c10::Device& device) {
-  jit::Code code(graph, "forward");
-  state_ =
-      std::make_unique<State>(module, std::move(graph), device,
-                              module.get_method("forward").function().getSchema(), std::move(code));
-}
+Network::Network(const jit::Module& module, GraphPtr graph, const c10::Device& device)
+    : state_(std::make_unique<State>(module, std::move(graph), device)) {}
 
 Network::~Network() = default;
 
 std::shared_ptr<const Network> Network::Rewritten(const Rewrite& rewrite) const {
-  return Rewritten(rewrite, state_->device);
-}
-
-std::shared_ptr<const Network> Network::Rewritten(const Rewrite& rewrite,
-                                                  const c10::Device& device) const {
   const c10::InferenceMode no_gradients;
   GraphPtr graph = state_->graph->copy();
   rewrite(graph);
-  if (device != state_->device) MoveConstants(graph, device);
+  return std::make_shared<const Network>(state_->module, std::move(graph), state_->device);
+}
+
+std::shared_ptr<const Network> Network::MovedTo(const c10::Device& device) const {
+  const c10::InferenceMode no_gradients;
+  GraphPtr graph = state_->graph->copy();
+  MoveConstants(graph, device);
   return std::make_shared<const Network>(state_->module, std::move(graph), device);
 }
 
-c10::IValue Network::Forward(std::vector<c10::IValue> arguments) const {
-  static WarningsToLog warnings;
-  const c10::WarningUtils::WarningHandlerGuard quiet(&warnings);
+c10::IValue Network::Forward(std::vector<c10::IValue> arguments, const RunContext& context) const {
   const c10::InferenceMode no_gradients;
-  const jit::GraphOptimizerEnabledGuard plain_executor(false);  // For calls left uninlined.
-
-  jit::Module instance = state_->Borrow();
-  arguments.insert(arguments.begin(), instance._ivalue());
-  state_->schema.checkAndNormalizeInputs(arguments);
-  jit::InterpreterState(state_->code).run(arguments);
-  state_->Return(std::move(instance));
+  state_->Run(arguments, context);
   return std::move(arguments.front());
+}
+
+c10::IValue Network::ForwardKeepingState(std::vector<c10::IValue> arguments,
+                                         const RunContext& context, jit::Module& state) const {
+  // Not inference mode, whose tensors could not be frozen or changed afterwards.
+  const c10::AutoGradMode no_gradients(false);
+  state = state_->Run(arguments, context);
+  return std::move(arguments.front());
+}
+
+int64_t Network::MemoryBytes() const {
+  // The graph, its compiled form and the source that its error messages quote.
+  constexpr int64_t kBytesForEachNode = 4 << 10;
+  int64_t bytes = 0;
+  std::unordered_set<const void*> seen;
+  const auto count = [&](const at::Tensor& tensor) {
+    if (!tensor.has_storage() || !seen.insert(tensor.storage().data()).second) return;
+    bytes += static_cast<int64_t>(tensor.storage().nbytes());
+  };
+  for (const c10::IValue& attribute : state_->module.attributes()) {
+    if (attribute.isTensor()) count(attribute.toTensor());
+  }
+  for (const jit::Node* node : AllNodes(state_->graph->block())) {
+    if (IsTensorConstant(node)) count(node->t(c10::attr::value));
+    bytes += kBytesForEachNode + fusion::PackedBytes(node);
+  }
+  return bytes;
 }
 
 }  // namespace boxserve

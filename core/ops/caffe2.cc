@@ -47,7 +47,7 @@ std::vector<int32_t> FirstRows(const Tensor& batch_splits, int rows) {
 
 }  // namespace
 
-std::tuple<Tensor, Tensor> GenerateProposals(const Tensor& scores, const Tensor& deltas,
+std::tuple<Tensor, Tensor> GenerateProposals(Placement* placement, const Tensor& scores, const Tensor& deltas,
                                              const Tensor& im_info, const Tensor& anchors,
                                              double spatial_scale, int64_t pre_nms_top_n,
                                              int64_t post_nms_top_n, double iou_threshold,
@@ -70,7 +70,7 @@ std::tuple<Tensor, Tensor> GenerateProposals(const Tensor& scores, const Tensor&
       LimitOf(pre_nms_top_n, KernelSize(scores.size(1) * scores.size(2) * scores.size(3)));
   const int max_kept = LimitOf(post_nms_top_n, candidates);
 
-  const Tensors out = Run(Op::kGenerateProposals, scores.device(), [&](Call& call) -> Tensors {
+  const Tensors out = Run(Op::kGenerateProposals, placement, scores.device(), [&](Call& call) -> Tensors {
     const Tensors in{call.Input(scores), call.Input(deltas), call.Input(im_info),
                      call.Input(anchors)};
     const Tensor rois = call.Output({int64_t{images} * max_kept, 5});
@@ -98,7 +98,7 @@ std::tuple<Tensor, Tensor> GenerateProposals(const Tensor& scores, const Tensor&
   return {out[0], out[1]};
 }
 
-Tensor CollectRpnProposals(at::TensorList rois_then_scores, int64_t max_level, int64_t min_level,
+Tensor CollectRpnProposals(Placement* placement, at::TensorList rois_then_scores, int64_t max_level, int64_t min_level,
                            int64_t top_n) {
   const size_t levels = rois_then_scores.size() / 2;
   TORCH_CHECK(levels > 0 && std::ssize(rois_then_scores) == 2 * (max_level - min_level + 1),
@@ -112,7 +112,7 @@ Tensor CollectRpnProposals(at::TensorList rois_then_scores, int64_t max_level, i
                 rois.sizes(), " and ", scores.sizes(), ". Rotated boxes are not supported");
   }
   const c10::Device device = rois_then_scores[0].device();
-  const Tensors out = Run(Op::kCollectRpnProposals, device, [&](Call& call) -> Tensors {
+  const Tensors out = Run(Op::kCollectRpnProposals, placement, device, [&](Call& call) -> Tensors {
     Tensors in;
     for (const Tensor& tensor : rois_then_scores) in.push_back(call.Input(tensor));
     const Tensor rois = at::cat(at::TensorList(in).slice(0, levels));
@@ -129,8 +129,7 @@ Tensor CollectRpnProposals(at::TensorList rois_then_scores, int64_t max_level, i
   return out[0];
 }
 
-std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> DistributeFpnProposals(
-    const Tensor& rois, int64_t canonical_scale, int64_t canonical_level, int64_t max_level,
+std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> DistributeFpnProposals(Placement* placement, const Tensor& rois, int64_t canonical_scale, int64_t canonical_level, int64_t max_level,
     int64_t min_level, bool legacy_plus_one) {
   CheckRois("distribute_fpn_proposals", rois);
   TORCH_CHECK(max_level - min_level + 1 == kernels::kFpnLevels,
@@ -139,7 +138,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> DistributeFpnProposals(
   TORCH_CHECK(canonical_scale > 0 && std::abs(canonical_level - min_level) <= 64,
               "distribute_fpn_proposals: expected a positive canonical scale at a level near ",
               min_level, ", but got ", canonical_scale, " at ", canonical_level);
-  const Tensors out = Run(Op::kDistributeFpnProposals, rois.device(), [&](Call& call) {
+  const Tensors out = Run(Op::kDistributeFpnProposals, placement, rois.device(), [&](Call& call) {
     const Tensor dense = call.Input(rois);
     const Tensor by_level = call.Output({rois.size(0), 5});
     const Tensor restore = call.Output({rois.size(0)}, at::kInt);
@@ -168,7 +167,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> DistributeFpnProposals(
   return {out[0], out[1], out[2], out[3], out[4]};
 }
 
-std::tuple<Tensor, Tensor> BboxTransform(const Tensor& rois, const Tensor& deltas,
+std::tuple<Tensor, Tensor> BboxTransform(Placement* placement, const Tensor& rois, const Tensor& deltas,
                                          const Tensor& im_info, at::ArrayRef<double> weights,
                                          bool apply_scale, bool legacy_plus_one) {
   CheckRois("bbox_transform", rois);
@@ -177,7 +176,7 @@ std::tuple<Tensor, Tensor> BboxTransform(const Tensor& rois, const Tensor& delta
               "bbox_transform: expected deltas [", rois.size(0),
               ", 4 K], im_info [N, 3] and four weights, but got ", deltas.sizes(), ", ",
               im_info.sizes(), " and ", weights.size());
-  const Tensors out = Run(Op::kBboxTransform, rois.device(), [&](Call& call) -> Tensors {
+  const Tensors out = Run(Op::kBboxTransform, placement, rois.device(), [&](Call& call) -> Tensors {
     const Tensors in{call.Input(rois), call.Input(deltas), call.Input(im_info)};
     const Tensor boxes = call.Output(deltas.sizes());
     const Tensor batch_splits = call.Output({im_info.size(0)});
@@ -199,8 +198,7 @@ std::tuple<Tensor, Tensor> BboxTransform(const Tensor& rois, const Tensor& delta
   return {out[0], out[1]};
 }
 
-std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor, Tensor> BoxWithNmsLimit(
-    const Tensor& scores, const Tensor& boxes, const Tensor& batch_splits, double min_score,
+std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor, Tensor> BoxWithNmsLimit(Placement* placement, const Tensor& scores, const Tensor& boxes, const Tensor& batch_splits, double min_score,
     double iou_threshold, int64_t detections_per_image, bool class_agnostic_boxes,
     bool background_first, bool classes_from_one, bool legacy_plus_one) {
   TORCH_CHECK(scores.dim() == 2 && scores.size(1) >= 2 && batch_splits.dim() == 1,
@@ -218,7 +216,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor, Tensor> BoxWithNmsLimit(
   for (int i = 0; i < images; ++i) max_rows = std::max(max_rows, first_rows[i + 1] - first_rows[i]);
   const int max_kept = LimitOf(detections_per_image, KernelSize(int64_t{max_rows} * classes));
 
-  const Tensors out = Run(Op::kBoxWithNmsLimit, scores.device(), [&](Call& call) -> Tensors {
+  const Tensors out = Run(Op::kBoxWithNmsLimit, placement, scores.device(), [&](Call& call) -> Tensors {
     const Tensors in{call.Input(scores), call.Input(boxes)};
     const int64_t capacity = int64_t{images} * max_kept;
     const Tensor kept_scores = call.Output({capacity});
@@ -253,12 +251,12 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor, Tensor> BoxWithNmsLimit(
   return {out[0], out[1], out[2], out[3], out[4], out[5]};
 }
 
-Tensor BatchPermutation(const Tensor& input, const Tensor& indices) {
+Tensor BatchPermutation(Placement* placement, const Tensor& input, const Tensor& indices) {
   TORCH_CHECK(input.dim() > 0 && indices.sizes().equals({input.size(0)}) &&
                   indices.scalar_type() == at::kInt,
               "batch_permutation: expected one int32 index for each row of ", input.sizes(),
               ", but got ", indices.scalar_type(), indices.sizes());
-  const Tensors out = Run(Op::kBatchPermutation, input.device(), [&](Call& call) -> Tensors {
+  const Tensors out = Run(Op::kBatchPermutation, placement, input.device(), [&](Call& call) -> Tensors {
     const Tensors in{call.Input(input, input.scalar_type()), call.Input(indices, at::kInt)};
     const Tensor output = call.Output(input.sizes(), input.scalar_type());
     const int64_t rows = input.size(0);

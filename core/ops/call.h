@@ -56,12 +56,12 @@ class Call final : public kernels::Context {
 
 using CallBody = c10::function_ref<Tensors(Call&)>;
 
-// Runs `body` on `device`, or on the CPU where the thread's Placement says so. Its results stay
+// Runs `body` on `device`, or on the CPU where `placement` says so. Its results stay
 // where it left them. Arguments are checked before this, so that their errors move nothing.
-Tensors RunAnywhere(Op op, c10::Device device, CallBody body);
+Tensors RunAnywhere(Op op, Placement* placement, c10::Device device, CallBody body);
 
 // The same, with the results on `device`.
-Tensors Run(Op op, c10::Device device, CallBody body);
+Tensors Run(Op op, Placement* placement, c10::Device device, CallBody body);
 
 // Waits for the device.
 std::vector<int32_t> ReadCounts(const at::Tensor& counts);

@@ -29,13 +29,13 @@ float RoundDown(double threshold) {
 }
 
 // Takes one image's boxes, or a batch's.
-Tensors RunNms(const Tensor& boxes, const Tensor& scores, const std::optional<Tensor>& groups,
+Tensors RunNms(Placement* placement, const Tensor& boxes, const Tensor& scores, const std::optional<Tensor>& groups,
                double iou_threshold, float min_score, int64_t max_kept) {
   TORCH_CHECK(!std::isnan(iou_threshold), "nms: iou_threshold must be a number, but is NaN");
   const int images = scores.dim() == 2 ? KernelSize(scores.size(0)) : 1;
   const int count = KernelSize(scores.size(-1));
   const kernels::NmsRule rule{RoundDown(iou_threshold), LimitOf(max_kept, count)};
-  return Run(Op::kNms, boxes.device(), [&](Call& call) {
+  return Run(Op::kNms, placement, boxes.device(), [&](Call& call) {
     const Tensor dense_boxes = call.Input(boxes);
     const Tensor dense_scores = call.Input(scores);
     const Tensor dense_groups = groups ? call.Input(*groups, at::kInt) : Tensor();
@@ -83,14 +83,14 @@ struct YoloFilterArrays {
 
 }  // namespace
 
-Tensor Nms(const Tensor& boxes, const Tensor& scores, double iou_threshold) {
+Tensor Nms(Placement* placement, const Tensor& boxes, const Tensor& scores, double iou_threshold) {
   TORCH_CHECK(boxes.dim() == 2 && boxes.size(1) == 4 && scores.sizes() == boxes.sizes().slice(0, 1),
               "nms: expected boxes [N, 4] and scores [N], but got ", boxes.sizes(), " and ",
               scores.sizes());
-  return RunNms(boxes, scores, std::nullopt, iou_threshold, NAN, 0).front();
+  return RunNms(placement, boxes, scores, std::nullopt, iou_threshold, NAN, 0).front();
 }
 
-std::vector<Tensor> BatchedNms(const Tensor& boxes, const Tensor& scores,
+std::vector<Tensor> BatchedNms(Placement* placement, const Tensor& boxes, const Tensor& scores,
                                const std::optional<Tensor>& groups, double iou_threshold,
                                std::optional<double> min_score, int64_t max_kept) {
   TORCH_CHECK(boxes.dim() == 3 && boxes.size(2) == 4 && scores.sizes() == boxes.sizes().slice(0, 2),
@@ -99,11 +99,11 @@ std::vector<Tensor> BatchedNms(const Tensor& boxes, const Tensor& scores,
   TORCH_CHECK(!groups || (groups->sizes() == scores.sizes() && !groups->is_floating_point()),
               "batched_nms: expected integer groups of shape ", scores.sizes(), ", but got ",
               groups->scalar_type(), groups->sizes());
-  return RunNms(boxes, scores, groups, iou_threshold, static_cast<float>(min_score.value_or(NAN)),
+  return RunNms(placement, boxes, scores, groups, iou_threshold, static_cast<float>(min_score.value_or(NAN)),
                 max_kept);
 }
 
-Tensor RoiAlign(const Tensor& features, const Tensor& rois, double spatial_scale,
+Tensor RoiAlign(Placement* placement, const Tensor& features, const Tensor& rois, double spatial_scale,
                 int64_t pooled_height, int64_t pooled_width, int64_t sampling_ratio, bool aligned) {
   TORCH_CHECK(features.dim() == 4 && features.is_floating_point() && features.size(2) > 0 &&
                   features.size(3) > 0,
@@ -118,7 +118,7 @@ Tensor RoiAlign(const Tensor& features, const Tensor& rois, double spatial_scale
   TORCH_CHECK(sampling_ratio <= kernels::kMaxSamplesPerBinSide,
               "roi_align: sampling_ratio can be at most ", kernels::kMaxSamplesPerBinSide,
               ", but is ", sampling_ratio);
-  return Run(Op::kRoiAlign, features.device(),
+  return Run(Op::kRoiAlign, placement, features.device(),
              [&](Call& call) -> Tensors {
                const at::ScalarType type = StorageType(features);
                const bool channels_last = features.is_contiguous(at::MemoryFormat::ChannelsLast);
@@ -150,7 +150,7 @@ Tensor RoiAlign(const Tensor& features, const Tensor& rois, double spatial_scale
       .front();
 }
 
-void Letterbox(const Tensor& rgb, const LetterboxWindow& window, bool swap_red_blue,
+void Letterbox(Placement* placement, const Tensor& rgb, const LetterboxWindow& window, bool swap_red_blue,
                const Tensor& input) {
   TORCH_CHECK(
       rgb.dim() == 3 && rgb.size(2) == 3 && rgb.scalar_type() == at::kByte && rgb.numel() > 0,
@@ -166,7 +166,7 @@ void Letterbox(const Tensor& rgb, const LetterboxWindow& window, bool swap_red_b
               ", ", window.top, ") does not lie inside an input of ", input.sizes());
   const bool channels_last = input.permute({1, 2, 0}).is_contiguous();
   const Tensor target = channels_last ? input.permute({1, 2, 0}) : input;
-  const Tensors filled = RunAnywhere(Op::kLetterbox, input.device(), [&](Call& call) -> Tensors {
+  const Tensors filled = RunAnywhere(Op::kLetterbox, placement, input.device(), [&](Call& call) -> Tensors {
     const Tensor pixels = call.Input(rgb, at::kByte);
     const bool in_place = call.device() == target.device() && target.is_contiguous();
     const Tensor output = in_place ? target : call.Output(target.sizes(), target.scalar_type());
@@ -188,7 +188,7 @@ void Letterbox(const Tensor& rgb, const LetterboxWindow& window, bool swap_red_b
   if (!filled.front().is_same(target)) target.copy_(filled.front());
 }
 
-std::vector<Tensor> YoloDetect(const Tensor& head, const YoloLayout& layout,
+std::vector<Tensor> YoloDetect(Placement* placement, const Tensor& head, const YoloLayout& layout,
                                std::span<const YoloFilter> filters) {
   const int64_t channel_dim = layout.has_objectness ? 2 : 1;
   const int64_t anchor_dim = 3 - channel_dim;
@@ -204,7 +204,7 @@ std::vector<Tensor> YoloDetect(const Tensor& head, const YoloLayout& layout,
   const int64_t columns = 6 + extras;
   const int64_t values = int64_t{images} * arrays.max_kept * columns;
 
-  return RunAnywhere(Op::kYoloDetect, head.device(), [&](Call& call) {
+  return RunAnywhere(Op::kYoloDetect, placement, head.device(), [&](Call& call) {
     const Tensor source = head.to(call.device(), StorageType(head));
     // The counts follow the rows, so that one copy and one wait fetch both.
     const Tensor packed = call.Output({values + images});
@@ -235,6 +235,15 @@ std::vector<Tensor> YoloDetect(const Tensor& head, const YoloLayout& layout,
     }
     return results;
   });
+}
+
+bool HasTooManyCandidates(const Tensor& image_head, const YoloLayout& layout,
+                          const YoloFilter& filter) {
+  const Tensor channels = layout.has_objectness ? image_head.t() : image_head;
+  if (channels.size(1) <= kernels::kMaxYoloCandidates) return false;
+  Tensor scores = channels.narrow(0, layout.has_objectness ? 5 : 4, layout.classes).amax(0);
+  if (layout.has_objectness) scores.mul_(channels[4]);
+  return scores.gt(filter.min_score).sum().item<int64_t>() > kernels::kMaxYoloCandidates;
 }
 
 }  // namespace boxserve::ops

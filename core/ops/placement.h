@@ -33,16 +33,11 @@ inline constexpr std::array<std::string_view, 10> kOpNames = {"letterbox",
 
 constexpr std::string_view Name(Op op) { return kOpNames.at(static_cast<size_t>(op)); }
 
-// Decides where operators run whose inputs are on an accelerator. While one exists, it governs
-// the thread that made it; without one, operators run where their inputs are, and errors escape.
+// Decides where operators run whose inputs are on a GPU. Each operator takes one as its first
+// argument. Given null, it runs where its inputs are, and errors escape.
 class Placement {
  public:
-  Placement() : outer_(current_) { current_ = this; }
-  Placement(const Placement&) = delete;
-  Placement& operator=(const Placement&) = delete;
-  virtual ~Placement() { current_ = outer_; }
-
-  static Placement* Current() { return current_; }
+  virtual ~Placement() = default;
 
   // Whether `op` is to copy its inputs to the CPU, run there, and copy its results back.
   virtual bool MovesToCpu(Op op) = 0;
@@ -50,10 +45,6 @@ class Placement {
   // `op` threw `error` on the device. Returns true to have it run on the CPU instead, and false
   // to let the error escape.
   virtual bool Recovers(Op op, const std::exception& error) = 0;
-
- private:
-  static inline thread_local Placement* current_ = nullptr;
-  Placement* outer_;
 };
 
 }  // namespace boxserve::ops

@@ -1,3 +1,5 @@
+#include "core/ops/self_test.h"
+
 #include <ATen/ops/empty.h>
 
 #include <cmath>
@@ -5,7 +7,6 @@
 
 #include "core/ops/call.h"
 #include "core/ops/operators.h"
-#include "core/ops/registry.h"
 #include "core/ops/yolo.h"
 
 namespace boxserve::ops {
@@ -58,7 +59,7 @@ Tensors ExerciseLetterbox(Inputs& make) {
   const Tensor rgb = make.Make({37, 53, 3}, [&](int64_t) { return make.Draw(0, 255); }, at::kByte);
   const Tensors inputs{make.Constant({3, 48, 48}, {0}),
                        make.Constant({48, 48, 3}, {0}).permute({2, 0, 1})};
-  for (const Tensor& input : inputs) Letterbox(rgb, {{45, 31}, 1, 8}, false, input);
+  for (const Tensor& input : inputs) Letterbox(nullptr, rgb, {{45, 31}, 1, 8}, false, input);
   return inputs;
 }
 
@@ -69,7 +70,7 @@ Tensors ExerciseYolo(Inputs& make) {
   });
   const std::vector<uint8_t> wanted{1, 0, 1};
   const std::vector<YoloFilter> filters{{0.25F, 0.5F, 300}, {0.5F, 0.7F, 20, wanted}};
-  return YoloDetect(head, {.classes = 3}, filters);
+  return YoloDetect(nullptr, head, {.classes = 3}, filters);
 }
 
 // Inputs are made in braces, which fix the order of the random draws.
@@ -81,38 +82,38 @@ Tensors Exercise(Op op, c10::Device device) {
     case Op::kYoloDetect: return ExerciseYolo(make);
     case Op::kNms: {
       const Tensors in{make.Boxes(1200, 4), make.Uniform({1200}, 0, 1)};
-      return {Nms(in[0], in[1], 0.5)};
+      return {Nms(nullptr, in[0], in[1], 0.5)};
     }
     case Op::kRoiAlign: {
       const Tensors in{make.Uniform({2, 5, 20, 24}, -1, 1), make.Boxes(12, 5)};
-      return {RoiAlign(in[0], in[1], 0.125, 7, 7, 0, true)};
+      return {RoiAlign(nullptr, in[0], in[1], 0.125, 7, 7, 0, true)};
     }
     case Op::kGenerateProposals: {
       const Tensors in{make.Uniform({2, 3, 20, 24}, -4, 4), make.Uniform({2, 12, 20, 24}, -1, 1),
                        make.Constant({3, 4}, {-8, -16, 8, 16, -12, -12, 12, 12, -16, -8, 16, 8})};
       return Unpacked(
-          GenerateProposals(in[0], in[1], im_info(), in[2], 0.125, 300, 100, 0.5, 2, false));
+          GenerateProposals(nullptr, in[0], in[1], im_info(), in[2], 0.125, 300, 100, 0.5, 2, false));
     }
     case Op::kCollectRpnProposals: {
       const Tensors in{make.Boxes(90, 5), make.Boxes(40, 5), make.Uniform({90}, 0, 1),
                        make.Uniform({40}, 0, 1)};
-      return {CollectRpnProposals(in, 3, 2, 100)};
+      return {CollectRpnProposals(nullptr, in, 3, 2, 100)};
     }
     case Op::kDistributeFpnProposals:
-      return Unpacked(DistributeFpnProposals(make.Boxes(300, 5), 48, 4, 5, 2, false));
+      return Unpacked(DistributeFpnProposals(nullptr, make.Boxes(300, 5), 48, 4, 5, 2, false));
     case Op::kBboxTransform: {
       const Tensors in{make.Boxes(100, 5), make.Uniform({100, 12}, -4, 4)};
-      return Unpacked(BboxTransform(in[0], in[1], im_info(), {10.0, 10.0, 5.0, 5.0}, true, false));
+      return Unpacked(BboxTransform(nullptr, in[0], in[1], im_info(), {10.0, 10.0, 5.0, 5.0}, true, false));
     }
     case Op::kBoxWithNmsLimit: {
       const Tensors in{make.Uniform({100, 4}, 0, 1), make.Boxes(300, 4).view({100, 12}),
                        make.Constant({2}, {60, 40})};
       return Unpacked(
-          BoxWithNmsLimit(in[0], in[1], in[2], 0.3, 0.5, 30, false, false, false, false));
+          BoxWithNmsLimit(nullptr, in[0], in[1], in[2], 0.3, 0.5, 30, false, false, false, false));
     }
     case Op::kBatchPermutation: {
       const Tensor indices = make.Make({50}, [](int64_t i) { return i * 7 % 50; }, at::kInt);
-      return {BatchPermutation(make.Uniform({50, 3, 7}, -1, 1), indices)};
+      return {BatchPermutation(nullptr, make.Uniform({50, 3, 7}, -1, 1), indices)};
     }
   }
   return {};
@@ -138,16 +139,9 @@ std::optional<std::string> Difference(const Tensor& actual, const Tensor& expect
   return std::nullopt;
 }
 
-// Keeps a Placement further up the stack from answering for the device.
-class StayOnDevice final : public Placement {
-  bool MovesToCpu(Op /*op*/) override { return false; }
-  bool Recovers(Op /*op*/, const std::exception& /*error*/) override { return false; }
-};
-
 }  // namespace
 
 std::optional<std::string> SelfTest(Op op, c10::Device device) {
-  const StayOnDevice placement;
   const Tensors expected = Exercise(op, c10::kCPU);
   const Tensors actual = Exercise(op, device);
   for (size_t i = 0; i < expected.size(); ++i) {

@@ -4,7 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "core/image/image.h"
+#include "core/api/size.h"
+#include "core/ops/placement.h"
 
 namespace at {
 class Tensor;
@@ -24,7 +25,7 @@ struct LetterboxWindow {
 // Resizes `rgb` (uint8 [h, w, 3], contiguous) as OpenCV's INTER_LINEAR does, into `window` of
 // `input` ([3, H, W] on the same device; planar or channels-last; fp32, fp16 or bf16), divides by
 // 255 and fills the rest with 114 / 255.
-void Letterbox(const at::Tensor& rgb, const LetterboxWindow& window, bool swap_red_blue,
+void Letterbox(Placement* placement, const at::Tensor& rgb, const LetterboxWindow& window, bool swap_red_blue,
                const at::Tensor& input);
 
 struct YoloLayout {
@@ -45,7 +46,12 @@ struct YoloFilter {
 // and size into corners, and runs class-aware NMS. Returns a contiguous fp32 CPU tensor for each
 // image, with a row [x1, y1, x2, y2, score, class, extras...] for each box, by falling score.
 // `head` may have more images than there are `filters`; those are padding, and are skipped.
-std::vector<at::Tensor> YoloDetect(const at::Tensor& head, const YoloLayout& layout,
+std::vector<at::Tensor> YoloDetect(Placement* placement, const at::Tensor& head, const YoloLayout& layout,
                                    std::span<const YoloFilter> filters);
+
+// Whether more of one image's anchors pass `filter`'s score than YoloDetect lets into NMS. It costs
+// nothing unless the head has that many, as one for 1280 x 1280 pixels does.
+bool HasTooManyCandidates(const at::Tensor& image_head, const YoloLayout& layout,
+                          const YoloFilter& filter);
 
 }  // namespace boxserve::ops

@@ -69,10 +69,10 @@ Color ColorOf(const YAML::Node& value) {
 }
 
 Precision PrecisionOf(const YAML::Node& value) {
-  for (const Precision precision : {Precision::kFp32, Precision::kFp16, Precision::kBf16}) {
+  for (const Precision precision : kPrecisions) {
     if (Word(value) == Name(precision)) return precision;
   }
-  Expected("fp32, fp16 or bf16", value);
+  Expected("fp32, tf32, fp16 or bf16", value);
 }
 
 std::vector<std::string> DevicesOf(const YAML::Node& value) {

@@ -1,1 +1,1 @@
-boxserve_layer(scheduling SOURCES admission.cc batcher.cc dispatcher.cc USES api)
+boxserve_layer(scheduling SOURCES admission.cc batcher.cc device_threads.cc dispatcher.cc USES api)

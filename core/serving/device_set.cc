@@ -1,5 +1,6 @@
 #include "core/serving/device_set.h"
 
+#include <ATen/Context.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,6 +9,7 @@
 #include "core/api/device_names.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/devices/classify_fault.h"
 
 namespace boxserve {
 namespace {
@@ -50,16 +52,21 @@ DeviceSet::DeviceSet(const DeviceOptions& options, const FallbackPolicy& policy,
 
   for (const auto& gpu : gpus_) {
     try {
-      gpu->Enter();
+      Run(*gpu, Gpu::Queue::kCompute, {}, [](const std::stop_token&) {});
       log::Info("Using {}: {}", gpu->name(), gpu->Info().description);
-    } catch (const std::exception& error) {
+    } catch (const FaultError& error) {
       // If it is only full, the first model to be placed on it will try again.
-      log::Warning("Cannot test {} yet: {}", gpu->name(), Diagnose(*gpu, error).reason);
+      log::Warning("Cannot test {} yet: {}", gpu->name(), error.what());
     }
   }
 }
 
 void DeviceSet::FindGpus() {
+  // TF32 keeps ten bits of each factor, so whoever asks for fp32 must not get it. These flags are
+  // the whole process's; SetPrecision allows it to the convolutions of one model.
+  at::globalContext().setAllowTF32CuDNN(false);
+  at::globalContext().setAllowTF32CuBLAS(false);
+
   AcceleratorScan scan = FindAccelerators();
   std::vector<std::string> present;
   for (auto& accelerator : scan.found) {
@@ -132,6 +139,23 @@ DeviceSet::Selection DeviceSet::Select(const std::string& model,
     selection.cpu = others.cpu;
   }
   return selection;
+}
+
+DeviceSet::~DeviceSet() {
+  for (std::unique_ptr<Gpu>& gpu : gpus_) {
+    // Its thread cannot be joined, and would use it if it ever came back.
+    if (gpu->HoldsThread()) static_cast<void>(gpu.release());  // NOLINT(bugprone-unused-return-value)
+  }
+}
+
+void DeviceSet::Run(Gpu& gpu, Gpu::Queue queue, const std::stop_token& stop, Gpu::Work work) const {
+  try {
+    gpu.Run(queue, stop, std::move(work));
+  } catch (const Error&) {
+    throw;
+  } catch (const std::exception& error) {
+    throw FaultError(Diagnose(gpu, error));
+  }
 }
 
 Fault DeviceSet::Diagnose(Gpu& gpu, const std::exception& error) const {

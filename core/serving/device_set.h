@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/devices/fault.h"
+#include "core/base/fault.h"
 #include "core/serving/gpu.h"
 
 namespace boxserve {
@@ -23,6 +23,7 @@ class DeviceSet {
   // Finds and tests the devices. Throws Error for a name that is no device, or a step that
   // `policy` refuses. `options` and `policy` must outlive it.
   DeviceSet(const DeviceOptions& options, const FallbackPolicy& policy, int cores);
+  ~DeviceSet();
 
   const std::vector<std::unique_ptr<Gpu>>& gpus() const { return gpus_; }
   std::vector<DeviceInfo> Describe() const;
@@ -31,10 +32,12 @@ class DeviceSet {
   Selection Select(const std::string& model,
                    const std::optional<std::vector<std::string>>& asked) const;
 
-  // Tells what an error on `gpu` means. After a sticky one it retires every card that it poisoned.
-  Fault Diagnose(Gpu& gpu, const std::exception& error) const;
+  // As Gpu::Run, but throws only Error or FaultError. After a sticky fault it retires every GPU
+  // that it poisoned.
+  void Run(Gpu& gpu, Gpu::Queue queue, const std::stop_token& stop, Gpu::Work work) const;
 
  private:
+  Fault Diagnose(Gpu& gpu, const std::exception& error) const;
   void FindGpus();
   void Skip(DeviceInfo device);
   Selection Match(const std::vector<std::string>& asked) const;

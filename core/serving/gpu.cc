@@ -3,19 +3,21 @@
 #include <algorithm>
 
 #include "core/base/log.h"
-#include "core/devices/fault.h"
-#include "core/ops/registry.h"
+#include "core/devices/classify_fault.h"
+#include "core/ops/self_test.h"
+#include "core/serving/cpu_threads.h"
 
 namespace boxserve {
 
-Gpu::Gpu(std::unique_ptr<Accelerator> accelerator, const DeviceOptions& options,
+Gpu::Gpu(std::unique_ptr<Accelerator> accelerator, DeviceOptions options,
          const FallbackPolicy& policy)
     : accelerator_(std::move(accelerator)),
       hardware_(accelerator_->Describe()),
-      options_(options),
-      policy_(policy) {
-  if (options.gpu_idle_release.count() > 0) {
-    janitor_ = std::jthread([this](const std::stop_token& stop) { ReleaseWhenIdle(stop); });
+      options_(std::move(options)),
+      policy_(policy),
+      threads_(options_.stall_timeout) {
+  if (options_.gpu_idle_release.count() > 0) {
+    idle_watcher_ = std::jthread([this](const std::stop_token& stop) { ReleaseWhenIdle(stop); });
   }
 }
 
@@ -33,23 +35,53 @@ DeviceInfo Gpu::Info() const {
 }
 
 bool Gpu::Has(Precision precision) const {
-  return precision == Precision::kFp32 || std::ranges::count(hardware_.precisions, precision) > 0;
+  return std::ranges::count(hardware_.precisions, precision) > 0;
 }
 
-void Gpu::Enter() {
-  entered_ = true;
-  accelerator_->BindThread();
+bool Gpu::PrefersChannelsLast(Precision precision) const {
+  switch (options_.gpu_layout) {
+    case GpuLayout::kAuto: return UsesTensorCores(accelerator_->capability(), precision);
+    case GpuLayout::kChannelsFirst: return false;
+    case GpuLayout::kChannelsLast: return true;
+  }
+  return false;
+}
+
+void Gpu::Await(Queue queue, const std::stop_token& stop, Work work) {
+  const DeviceThreads::Outcome outcome = threads_.Run(queue, stop, std::move(work));
+  if (outcome == DeviceThreads::Outcome::kDone) return;
+  if (outcome == DeviceThreads::Outcome::kHung) {
+    Retire(fmt::format("it has not answered for {:g} s (--stall-timeout)",
+                       std::chrono::duration<double>(options_.stall_timeout).count()));
+  }
+  throw FaultError({FaultKind::kSticky, lost().value().reason});
+}
+
+void Gpu::Run(Queue queue, const std::stop_token& stop, Work work) {
+  Await(queue, stop, [this, work = std::move(work)](const std::stop_token& own_stop) {
+    UseCores(1);  // For the little that these threads do on the CPU.
+    entered_ = true;
+    MarkUsed();
+    accelerator_->BindThread();
+    LimitMemory();
+    TestOperatorsOnce();
+    work(own_stop);
+    MarkUsed();
+  });
+}
+
+// Each time, since what other programs leave free changes.
+void Gpu::LimitMemory() {
+  int64_t limit = options_.gpu_memory_limit_bytes;
+  if (const std::optional<int64_t> room = accelerator_->BytesBeforeSpilling()) {
+    limit = std::clamp<int64_t>(*room, 1, limit > 0 ? limit : hardware_.memory_bytes);
+  }
+  if (limit > 0) accelerator_->LimitMemory(limit);
+}
+
+void Gpu::TestOperatorsOnce() {
   const std::scoped_lock lock(testing_);
   if (tested_) return;
-  if (options_.gpu_memory_limit_bytes > 0) {
-    accelerator_->LimitMemory(options_.gpu_memory_limit_bytes);
-  }
-  MarkUsed();
-  TestOperators();
-  tested_ = true;
-}
-
-void Gpu::TestOperators() {
   for (size_t i = 0; i < ops::kOpNames.size(); ++i) {
     const auto op = static_cast<ops::Op>(i);
     try {
@@ -58,12 +90,13 @@ void Gpu::TestOperators() {
       }
     } catch (const std::exception& error) {
       const Fault fault = ClassifyFault(error);
-      // Neither says anything about the operator.
+      // These say nothing about the operator, and the next work tests it again.
       if (fault.kind == FaultKind::kOutOfMemory || fault.kind == FaultKind::kSticky) throw;
-      if (IsPoisoned()) throw;
+      if (!accelerator_->Responds()) throw;
       MoveOperator(op, fault.reason);
     }
   }
+  tested_ = true;
 }
 
 std::optional<Fallback> Gpu::OperatorStep(ops::Op op) const {
@@ -76,7 +109,7 @@ Fallback Gpu::MoveOperator(ops::Op op, const std::string& reason) {
   const std::scoped_lock lock(mutex_);
   const auto [entry, added] = moved_operators_.try_emplace(
       op, Fallback{FallbackKind::kOperatorOnCpu, name(), std::string(ops::Name(op)), reason});
-  if (added) policy_.Report(entry->second);
+  if (added && !lost_) policy_.Report(entry->second);
   return entry->second;
 }
 
@@ -86,26 +119,42 @@ std::optional<Fallback> Gpu::lost() const {
 }
 
 void Gpu::Retire(const std::string& reason) {
-  const std::scoped_lock lock(mutex_);
-  if (lost_) return;
-  lost_ = {.kind = FallbackKind::kDeviceLost, .device = name(), .reason = reason};
-  policy_.Report(*lost_);
+  {
+    const std::scoped_lock lock(mutex_);
+    if (lost_) return;
+    lost_ = {.kind = FallbackKind::kDeviceLost, .device = name(), .reason = reason};
+    policy_.Report(*lost_);
+  }
+  threads_.Abandon();
 }
 
-bool Gpu::IsPoisoned() { return entered_ && !accelerator_->Responds(); }
+bool Gpu::IsPoisoned() {
+  if (!entered_) return false;
+  const auto responds = std::make_shared<bool>();
+  try {
+    Await(Queue::kCompute, {},
+          [this, responds](const std::stop_token&) { *responds = accelerator_->Responds(); });
+  } catch (const FaultError&) {
+    return true;
+  }
+  return !*responds;
+}
 
 void Gpu::MarkUsed() {
   const std::scoped_lock lock(mutex_);
-  if (!std::exchange(last_used_, std::chrono::steady_clock::now())) used_.notify_one();
+  if (!last_used_) used_.notify_one();
+  last_used_ = std::chrono::steady_clock::now();
 }
 
 void Gpu::ReleaseCaches() {
-  if (lost()) return;
   try {
-    accelerator_->ReleaseCaches();
+    Await(Queue::kCompute, {}, [this](const std::stop_token&) {
+      accelerator_->BindThread();
+      accelerator_->ReleaseCaches();
+    });
     log::Debug("Released the memory cached on {}", name());
   } catch (const std::exception& error) {
-    // It covers every card of the process, so it also fails when another one is poisoned.
+    // It covers every GPU of the process, so it also fails when another one is poisoned.
     log::Debug("Cannot release the memory cached on {}: {}", name(), ClassifyFault(error).reason);
   }
 }

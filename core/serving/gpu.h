@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <map>
 #include <memory>
@@ -12,29 +13,36 @@
 #include "core/devices/accelerator.h"
 #include "core/ladder/fallback_policy.h"
 #include "core/ops/placement.h"
+#include "core/scheduling/device_threads.h"
 
 namespace boxserve {
 
-// What is known of one card, for all the models on it. Thread-safe.
+// One GPU, and what is known of it for all the models on it. Thread-safe.
 class Gpu {
  public:
-  // `options` and `policy` must outlive it. It does not touch the card yet.
-  Gpu(std::unique_ptr<Accelerator> accelerator, const DeviceOptions& options,
+  using Queue = DeviceThreads::Queue;
+  using Work = DeviceThreads::Work;
+
+  // It does not touch the GPU yet.
+  Gpu(std::unique_ptr<Accelerator> accelerator, DeviceOptions options,
       const FallbackPolicy& policy);
 
   const std::string& name() const { return hardware_.name; }
-  Accelerator& accelerator() const { return *accelerator_; }
-  std::mutex& compute() { return compute_; }
-  std::shared_mutex& memory() { return memory_; }  // Shared by each batch that runs.
   DeviceInfo Info() const;
   bool Has(Precision precision) const;
+  bool PrefersChannelsLast(Precision precision) const;
 
-  // Makes the card current on this thread. The first time it also caps its memory and tests each
-  // operator against the CPU. Throws if the card is out of memory or poisoned; then try again.
-  void Enter();
+  // For work that Run runs.
+  Accelerator& accelerator() const { return *accelerator_; }
 
-  // Starts the idle time after which the card's caches are given back.
-  void MarkUsed();
+  // Shared by each batch that is on the GPU.
+  std::shared_mutex& memory() { return memory_; }
+
+  // Runs `work` on one of the GPU's threads, and throws what it throws. Before the first work it
+  // tests each operator against the CPU. If the GPU is lost, or hangs and so is retired, it throws
+  // a sticky FaultError and does not wait.
+  void Run(Queue queue, const std::stop_token& stop, Work work);
+
   void ReleaseCaches();
 
   std::optional<Fallback> OperatorStep(ops::Op op) const;
@@ -43,21 +51,26 @@ class Gpu {
   std::optional<Fallback> lost() const;
   void Retire(const std::string& reason);
 
-  // Whether the card has been used, and has since stopped answering.
+  // Whether the GPU has been used, and has since stopped answering.
   bool IsPoisoned();
 
+  // Whether work that it was retired in the middle of has still not come back.
+  bool HoldsThread() const { return threads_.busy(); }
+
  private:
-  void TestOperators();
+  void Await(Queue queue, const std::stop_token& stop, Work work);
+  void LimitMemory();
+  void TestOperatorsOnce();
+  void MarkUsed();
   void ReleaseWhenIdle(const std::stop_token& stop);
 
   const std::unique_ptr<Accelerator> accelerator_;
   const DeviceInfo hardware_;
-  const DeviceOptions& options_;
-  const FallbackPolicy& policy_;
-  std::mutex compute_;
+  const DeviceOptions options_;
+  const FallbackPolicy policy_;
   std::shared_mutex memory_;
-  std::mutex testing_;
   std::atomic<bool> entered_ = false;
+  std::mutex testing_;
   bool tested_ = false;
 
   mutable std::mutex mutex_;
@@ -65,7 +78,9 @@ class Gpu {
   std::optional<Fallback> lost_;
   std::optional<std::chrono::steady_clock::time_point> last_used_;  // Unset once caches are free.
   std::condition_variable_any used_;
-  std::jthread janitor_;
+
+  DeviceThreads threads_;
+  std::jthread idle_watcher_;
 };
 
 }  // namespace boxserve

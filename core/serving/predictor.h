@@ -1,7 +1,7 @@
 #pragma once
 
+#include <array>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "core/api/request.h"
@@ -11,27 +11,30 @@ namespace boxserve {
 
 // A family's two ends around one network on one device. Thread-safe. What LibTorch throws escapes.
 struct Predictor {
-  // Fills in the times of its three stages.
-  std::vector<Found> Run(Inputs inputs, StageTimes& times) const;
+  // A batch takes three stages, since a GPU gives each to another thread. Each fills in its time.
+  std::vector<c10::IValue> Feed(Inputs inputs, int padded_size, const RunContext& context,
+                                StageTimes& times) const;
+  std::vector<Reading> Compute(std::vector<c10::IValue> arguments, Inputs inputs,
+                               RunContext context, StageTimes& times) const;
+  static std::vector<Found> Finish(std::vector<Reading> readings, StageTimes& times);
 
-  // One for each input. The tensors marked inside the graph come with a lone input only.
-  std::vector<Evidence> Examine(Inputs inputs) const;
+  // All three, with no padding.
+  std::vector<Found> Run(Inputs inputs, const RunContext& context, StageTimes& times) const;
 
-  // Runs a probe picture from end to end, which also warms everything that a request needs.
-  Evidence ExamineProbe() const;
+  // Runs the inputs from end to end, which also warms everything that a request needs.
+  std::vector<Sample> Samples(Inputs inputs, RunContext context) const;
+  Sample SampleOf(Input input, const RunContext& context) const;
 
-  Input Probe(unsigned seed) const;
+  // A probe image with the model's default options.
+  Input Probe(unsigned seed, Size size = kProbeSize) const;
 
   std::shared_ptr<const Family> family;
   std::shared_ptr<const Network> network;
-  Destination destination;
-
-  // Held while a GPU computes, so that another batch uploads meanwhile without doubling the memory
-  // that the network needs. Null for the CPU.
-  std::mutex* compute = nullptr;
+  Accelerator* accelerator = nullptr;  // Null for the CPU.
+  bool channels_last = false;
 };
 
-// Sets how many threads LibTorch uses for the work that the calling thread gives it.
-void UseCores(int cores);
+// A batch of `count` that takes two probes in turn.
+std::vector<Input*> Alternating(std::array<Input, 2>& probes, int count);
 
 }  // namespace boxserve

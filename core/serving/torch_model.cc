@@ -4,21 +4,25 @@
 
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/serving/cpu_executor.h"
+#include "core/serving/cpu_threads.h"
+#include "core/serving/gpu_executor.h"
 
 namespace boxserve {
 namespace {
 
-// On a CPU a batch is no faster than its pictures side by side, and makes each wait for all.
+// On a CPU a batch is no faster than its images side by side, and makes each wait for all.
 constexpr int kDefaultCpuBatch = 1;
 constexpr int kDefaultGpuBatch = 8;
 
 }  // namespace
 
 TorchModel::TorchModel(std::string name, const std::filesystem::path& file,
-                       const ModelConfig& config, const Context& context)
-    : name_(std::move(name)), policy_(context.policy), replicas_(context.devices.gpus().size()) {
+                       const ModelConfig& config, const Context& context,
+                       const std::stop_token& stop)
+    : name_(std::move(name)), policy_(context.policy), gpus_(context.devices.gpus().size()) {
   UseCores(context.cores);
-  Load(file, config);
+  Tuned tuned = Load(file, config, stop);
 
   const DeviceSet::Selection selection = context.devices.Select(name_, config.devices);
   cpu_wanted_ = selection.cpu;
@@ -32,110 +36,114 @@ TorchModel::TorchModel(std::string name, const std::filesystem::path& file,
 
   const int asked = config.max_batch.value_or(context.options.max_batch);
   const int usual = selection.gpus.empty() ? kDefaultCpuBatch : kDefaultGpuBatch;
-  const BatchLimit limit = FindBatchLimit(tuned_.cpu, asked > 0 ? asked : usual);
+  const BatchLimit limit = FindBatchLimit(tuned.cpu, asked > 0 ? asked : usual, stop);
   spec_.notes.push_back(limit.note);
   if (limit.size < asked) log::Info("Model {}: {}", Quoted(name_), limit.note);
-  cpu_max_batch_ = asked > 0 ? limit.size : kDefaultCpuBatch;
 
-  const GpuReplica::Setup setup = {
-      .model = name_,
-      .tuned = tuned_,
-      .devices = context.devices,
-      .policy = policy_,
-      .precision = config.precision.value_or(context.options.precision),
-      .max_batch = limit.size,
-      .retry_interval = context.options.gpu_retry_interval};
-  for (const int device : selection.gpus) {
-    replicas_[device] = std::make_unique<GpuReplica>(*context.devices.gpus()[device], setup);
-  }
-  if (selection.gpus.empty()) {
-    tuned_.portable = {};
-    tuned_.reference = {};
-  }
+  memory_bytes_ = tuned.cpu.network->MemoryBytes();
+  cpu_ = std::make_unique<Replica>(
+      name_, MakeCpuExecutor(tuned.cpu),
+      Ladder::Options{.device = "cpu", .max_batch = asked > 0 ? limit.size : kDefaultCpuBatch},
+      policy_, stop);
+  if (selection.gpus.empty()) return;
+  AddGpuReplicas(selection.gpus, std::move(tuned),
+                 {.precision = config.precision.value_or(context.options.precision),
+                  .max_batch = limit.size,
+                  .cool_down = context.options.gpu_retry_interval},
+                 context, stop);
 }
 
-void TorchModel::Load(const std::filesystem::path& file, const ModelConfig& config) {
-  ScriptFile script(file);
-  file_bytes_ = static_cast<int64_t>(std::filesystem::file_size(file));
-  for (const std::string& note : script.notes()) log::Info("Model {}: {}", Quoted(name_), note);
-  tuned_ = Tune(name_, script, RecogniseFamily(script, config));
-  spec_ = tuned_.cpu.family->spec;
-  spec_.notes.insert(spec_.notes.end(), script.notes().begin(), script.notes().end());
-  spec_.notes.insert(spec_.notes.end(), tuned_.notes.begin(), tuned_.notes.end());
+Tuned TorchModel::Load(const std::filesystem::path& file, const ModelConfig& config,
+                       const std::stop_token& stop) {
+  const std::unique_ptr<Source> source = OpenSource(file, stop);
+  for (const std::string& note : source->notes) log::Info("Model {}: {}", Quoted(name_), note);
+  family_ = RecogniseFamily(*source, config);
+  Tuned tuned = Tune(name_, *source, family_, stop);
+  spec_ = family_->spec;
+  spec_.notes.insert(spec_.notes.end(), source->notes.begin(), source->notes.end());
+  spec_.notes.insert(spec_.notes.end(), tuned.notes.begin(), tuned.notes.end());
+  return tuned;
+}
+
+void TorchModel::AddGpuReplicas(const std::vector<int>& gpus, Tuned tuned, Ladder::Options options,
+                                const Context& context, const std::stop_token& stop) {
+  const auto blueprint = std::make_shared<GpuBlueprint>(name_, tuned.portable);
+  blueprint->references[0] = std::move(tuned.reference);
+  if (options.max_batch > 1) {
+    blueprint->references[1] = tuned.cpu.SampleOf(tuned.cpu.Probe(1), {.stop = stop});
+  }
+  memory_bytes_ += tuned.portable.network->MemoryBytes();
+  for (const int device : gpus) {
+    Gpu& gpu = *context.devices.gpus()[device];
+    options.device = gpu.name();
+    gpus_[device] = std::make_unique<Replica>(
+        name_, MakeGpuExecutor(blueprint, gpu, context.devices, policy_.allowed()), options,
+        policy_, stop);
+  }
 }
 
 std::vector<Capacity> TorchModel::Capacities() const {
   std::vector<Capacity> capacities;
-  capacities.reserve(replicas_.size() + 1);
-  for (const auto& replica : replicas_) {
-    capacities.push_back(replica ? replica->capacity() : Capacity());
-  }
+  capacities.reserve(gpus_.size() + 1);
+  for (const auto& gpu : gpus_) capacities.push_back(gpu ? gpu->capacity() : Capacity());
   const bool no_gpu = std::ranges::none_of(capacities, &Capacity::takes_work);
-  capacities.push_back({cpu_max_batch_, cpu_wanted_ || no_gpu});
+  capacities.push_back({cpu_->capacity().max_batch, cpu_wanted_ || no_gpu});
   return capacities;
 }
 
 std::vector<ReplicaInfo> TorchModel::Replicas() const {
   std::vector<ReplicaInfo> replicas;
-  for (const auto& replica : replicas_) {
-    if (auto info = replica ? replica->Info() : std::nullopt) replicas.push_back(*std::move(info));
+  for (const auto& gpu : gpus_) {
+    if (auto info = gpu ? gpu->Info() : std::nullopt) replicas.push_back(*std::move(info));
   }
   if (cpu_wanted_ || (policy_.allowed() && Capacities().back().takes_work)) {
-    replicas.push_back({"cpu", Precision::kFp32, cpu_max_batch_});
+    replicas.push_back(*cpu_->Info());
   }
   return replicas;
 }
 
 std::vector<Fallback> TorchModel::Fallbacks() const {
   std::vector<Fallback> steps = standing_steps_;
-  for (const auto& replica : replicas_) {
-    if (replica) std::ranges::move(replica->Steps(), std::back_inserter(steps));
+  for (const auto& gpu : gpus_) {
+    if (gpu) std::ranges::move(gpu->Steps(), std::back_inserter(steps));
   }
   return steps;
 }
 
 std::vector<Fallback> TorchModel::Obstacles() const {
   std::vector<Fallback> steps = standing_steps_;
-  for (const auto& replica : replicas_) {
-    if (auto step = replica ? replica->Obstacle() : std::nullopt) steps.push_back(*std::move(step));
+  for (const auto& gpu : gpus_) {
+    if (auto step = gpu ? gpu->Obstacle() : std::nullopt) steps.push_back(*std::move(step));
   }
   return steps;
 }
 
-Input TorchModel::Prepare(Image image) const {
-  return tuned_.cpu.family->Prepare(std::move(image));
-}
-
-std::variant<BatchDone, Replay> TorchModel::Run(int device, Inputs inputs,
-                                                const RunOptions& options) {
+BatchResult TorchModel::Run(int device, Inputs inputs, const RunOptions& options) {
   UseCores(options.cores);
-  auto result = device < std::ssize(replicas_) ? replicas_[device]->Run(inputs) : RunOnCpu(inputs);
+  BatchResult result =
+      device < std::ssize(gpus_) ? gpus_[device]->Run(inputs, options) : RunOnCpu(inputs, options);
   if (auto* done = std::get_if<BatchDone>(&result)) {
     for (const Fallback& step : Obstacles()) AddStep(done->execution.fallbacks, step);
   }
   return result;
 }
 
-BatchDone TorchModel::RunOnCpu(Inputs inputs) {
+BatchResult TorchModel::RunOnCpu(Inputs inputs, const RunOptions& options) {
   if (!cpu_wanted_ && !policy_.allowed()) throw FallbackPolicy::Refusal(Obstacles().at(0));
+  BatchResult result = cpu_->Run(inputs, options);
 
-  BatchDone done{.execution = {.device = "cpu"}};
-  try {
-    done.found = tuned_.cpu.Run(inputs, done.execution.times);
-  } catch (const std::exception& error) {
-    throw Error(Code::kInternal, "The model failed on this picture: {}",
-                ClassifyFault(error).reason);
-  }
+  // The CPU has served what a GPU failed on, so the fault was that GPU's after all.
   for (Input* input : inputs) {
     if (!input->suspected) continue;
-    if (detour_logged_.exchange(true)) {
+    const bool logged_before = suspicion_logged_.exchange(true);
+    if (logged_before) {
       policy_.Repeat(name_, *input->suspected);
     } else {
       policy_.Take(name_, *input->suspected);
     }
     input->replayed_after.push_back(*input->suspected);
   }
-  return done;
+  return result;
 }
 
 }  // namespace boxserve

@@ -5,12 +5,14 @@
 #include <string>
 #include <vector>
 
-#include "core/serving/gpu_replica.h"
+#include "core/ladder/replica.h"
+#include "core/serving/device_set.h"
+#include "core/serving/tuning.h"
 
 namespace boxserve {
 
-// A TorchScript model on the CPU, and on each GPU that it is to use. The CPU's copy is always there
-// and owes nothing to any card, so there is a way to finish a request whatever happens to them.
+// A model on the CPU, and on each GPU that it is to use. The CPU's replica is always there and owes
+// nothing to any GPU, so there is a way to finish a request whatever happens to them.
 class TorchModel : public Model {
  public:
   // Everything referred to must outlive the model.
@@ -22,33 +24,36 @@ class TorchModel : public Model {
   };
 
   TorchModel(std::string name, const std::filesystem::path& file, const ModelConfig& config,
-             const Context& context);
+             const Context& context, const std::stop_token& stop);
 
   const ModelSpec& spec() const override { return spec_; }
   std::vector<Capacity> Capacities() const override;
   std::vector<ReplicaInfo> Replicas() const override;
   std::vector<Fallback> Fallbacks() const override;
-  Input Prepare(Image image) const override;
-  std::variant<BatchDone, Replay> Run(int device, Inputs inputs,
-                                      const RunOptions& options) override;
-  int64_t memory_bytes() const override { return file_bytes_; }
-  Size NetworkSize(Size image) const override { return image; }
+  int64_t memory_bytes() const override { return memory_bytes_; }
+  Size NetworkSize(Size image) const override { return family_->NetworkSize(image); }
+  Input Prepare(Image image) const override { return family_->Prepare(std::move(image)); }
+  BatchResult Run(int device, Inputs inputs, const RunOptions& options) override;
 
  private:
-  void Load(const std::filesystem::path& file, const ModelConfig& config);
-  BatchDone RunOnCpu(Inputs inputs);
+  Tuned Load(const std::filesystem::path& file, const ModelConfig& config,
+             const std::stop_token& stop);
+  void AddGpuReplicas(const std::vector<int>& gpus, Tuned tuned, Ladder::Options options,
+                      const Context& context, const std::stop_token& stop);
+  BatchResult RunOnCpu(Inputs inputs, const RunOptions& options);
   std::vector<Fallback> Obstacles() const;
 
   const std::string name_;
   const FallbackPolicy& policy_;
-  int64_t file_bytes_ = 0;
+  std::shared_ptr<const Family> family_;
   ModelSpec spec_;
-  Tuned tuned_;
-  bool cpu_wanted_ = false;
-  int cpu_max_batch_ = 1;
-  std::vector<Fallback> standing_steps_;
-  std::vector<std::unique_ptr<GpuReplica>> replicas_;  // By device; null where it is not wanted.
-  std::atomic<bool> detour_logged_ = false;
+  int64_t memory_bytes_ = 0;
+  std::vector<Fallback> standing_steps_;  // Taken at load, and in force on no replica.
+
+  std::unique_ptr<Replica> cpu_;
+  bool cpu_wanted_ = false;                     // For itself, and not only as the last resort.
+  std::vector<std::unique_ptr<Replica>> gpus_;  // By device; null where it is not wanted.
+  std::atomic<bool> suspicion_logged_ = false;
 };
 
 }  // namespace boxserve

@@ -2,9 +2,13 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 
 #include "core/devices/cpu_budget.h"
-#include "core/ops/registry.h"
+#include "core/devices/classify_fault.h"
+#include "core/fusion/arena.h"
+#include "core/network/exported_operators.h"
+#include "core/serving/cpu_threads.h"
 #include "core/serving/torch_model.h"
 
 namespace boxserve {
@@ -24,7 +28,7 @@ class TorchRuntime : public Runtime {
         cores_(options.threads > 0 ? options.threads : AvailableCores()) {}
 
   void Start() override {
-    ops::RegisterExportedOperators();
+    RegisterExportedOperators();
     UseCores(cores_);
     devices_.emplace(options_, policy_, cores_);
     started_ = true;
@@ -42,13 +46,13 @@ class TorchRuntime : public Runtime {
   }
 
   int cores() const override { return cores_; }
-  void ReleaseWorkingMemory() override {}
+  void ReleaseWorkingMemory() override { fusion::Arena::ReleaseIdle(); }
 
   std::shared_ptr<Model> Load(const std::string& name, const std::filesystem::path& file,
-                              const ModelConfig& config, std::stop_token /*stop*/) override {
+                              const ModelConfig& config, std::stop_token stop) override {
     try {
       const TorchModel::Context context = {options_, *devices_, policy_, cores_};
-      return std::make_shared<TorchModel>(name, file, config, context);
+      return std::make_shared<TorchModel>(name, file, config, context, stop);
     } catch (const Error&) {
       throw;
     } catch (const std::exception& error) {
@@ -67,6 +71,9 @@ class TorchRuntime : public Runtime {
 }  // namespace
 
 std::unique_ptr<Runtime> MakeTorchRuntime(const DeviceOptions& options, Observer& observer) {
+  // LibTorch keeps up to 10,000 cuDNN plans, of about 200 KiB each. This is set here, before the
+  // engine has threads that might be reading the environment.
+  setenv("TORCH_CUDNN_V8_API_LRU_CACHE_LIMIT", "2048", /*overwrite=*/0);
   return std::make_unique<TorchRuntime>(options, observer);
 }
 

@@ -3,55 +3,78 @@
 #include <fmt/ranges.h>
 
 #include <array>
+#include <ranges>
+#include <set>
 
 #include "core/base/log.h"
 #include "core/base/text.h"
-#include "core/devices/fault.h"
+#include "core/devices/classify_fault.h"
 #include "core/network/fuse.h"
-#include "core/network/graph_rewrites.h"
+#include "core/network/rewrites.h"
 
 namespace boxserve {
 namespace {
 
-constexpr double kTolerance = Tolerance(Precision::kFp32);
+bool IsRounding(std::optional<double> deviation) {
+  return deviation && *deviation <= Tolerance(Precision::kFp32);
+}
+
+// A sample is taken with every anchor computed, but a sparse head serves with most left out. This
+// has both predictors detect the probe's best few anchors, whatever their scores.
+bool AgreeWhenSparse(const Predictor& sparse, const Predictor& dense, const RunContext& context) {
+  constexpr int kCandidates = 32;
+  Input probe = dense.Probe(0);
+  probe.params = {.nms_iou = 1,
+                  .max_detections = kCandidates,
+                  .with_masks = dense.family->spec.has_masks};
+  const auto detect = [&](const Predictor& predictor) {
+    StageTimes untimed;
+    return predictor.Run(std::array{&probe}, context, untimed).front().detections;
+  };
+  Detections expected = detect(dense);
+  if (expected.size() < 2) return false;
+
+  // The threshold goes into the widest gap, where rounding cannot move a score across it.
+  const auto gap_before = [&](size_t rank) { return expected[rank - 1].score / expected[rank].score; };
+  const size_t kept =
+      std::ranges::max(std::views::iota(expected.size() / 2, expected.size()), {}, gap_before);
+  if (gap_before(kept) > 1.001F) {
+    probe.params.min_score = (expected[kept - 1].score + expected[kept].score) / 2;
+    expected.resize(kept);
+    return SameDetections(detect(sparse), expected);
+  }
+  // With so many ties, only the threshold's having kept them all can be checked.
+  probe.params.min_score = expected.back().score * 0.999F;
+  return detect(sparse).size() == expected.size();
+}
 
 // Applies rewrites one on top of another, and drops each that changes the results.
 class Tuner {
  public:
-  Tuner(std::string name, Predictor untouched, const Evidence& reference)
-      : name_(std::move(name)), best_(std::move(untouched)), reference_(reference) {}
+  Tuner(std::string name, Predictor untouched, const Sample& reference, const RunContext& context)
+      : name_(std::move(name)),
+        best_(std::move(untouched)),
+        reference_(reference),
+        context_(context) {}
 
+  // `apply` may throw a reason of its own to drop the rewrite.
   void Try(std::string_view rewrite, const std::function<void(Predictor&)>& apply) {
-    std::string problem;
     try {
       Predictor candidate = best_;
       apply(candidate);
       if (candidate.network == best_.network) return;
-      const std::optional<double> deviation = Deviation(candidate.ExamineProbe(), reference_);
-      if (deviation && *deviation <= kTolerance) {
-        best_ = std::move(candidate);
-        kept_.emplace_back(rewrite);
-        return;
-      }
-      problem = deviation ? fmt::format("its results differ by {:.2g}", *deviation)
-                          : "the model gives nothing to compare it by";
+      Check(candidate);
+      best_ = std::move(candidate);
+      kept_.emplace_back(rewrite);
     } catch (const std::exception& error) {
-      problem = ClassifyFault(error).reason;
+      dropped_.push_back(
+          fmt::format("The rewrite '{}' is dropped: {}.", rewrite, ClassifyFault(error).reason));
+      log::Warning("Model {}: {}", Quoted(name_), dropped_.back());
     }
-    dropped_.push_back(fmt::format("The rewrite '{}' is dropped: {}.", rewrite, problem));
-    log::Warning("Model {}: {}", Quoted(name_), dropped_.back());
-  }
-
-  // For a rewrite that says whether it found anything to change.
-  void TryOnGraph(std::string_view rewrite, bool (*apply)(const GraphPtr&)) {
-    Try(rewrite, [&](Predictor& predictor) {
-      bool changed = false;
-      auto network = predictor.network->Rewritten([&](GraphPtr& graph) { changed = apply(graph); });
-      if (changed) predictor.network = std::move(network);
-    });
   }
 
   const Predictor& best() const { return best_; }
+  bool kept_any() const { return !kept_.empty(); }
 
   std::vector<std::string> Notes() const {
     std::vector<std::string> notes = dropped_;
@@ -63,40 +86,64 @@ class Tuner {
   }
 
  private:
+  void Check(const Predictor& candidate) const {
+    const auto deviation = Deviation(candidate.SampleOf(candidate.Probe(0), context_), reference_);
+    if (IsRounding(deviation)) return;
+    throw FaultError({FaultKind::kWrongResult,
+                      deviation ? fmt::format("its results differ by {:.2g}", *deviation)
+                                : "the model gives nothing to compare it by"});
+  }
+
   std::string name_;
   Predictor best_;
-  const Evidence& reference_;
+  const Sample& reference_;
+  const RunContext& context_;
   std::vector<std::string> kept_;
   std::vector<std::string> dropped_;
 };
 
-// Only what the model returns counts here. The tensors marked inside it come before the steps that
-// lose or mix pictures.
-bool SameOutput(const Evidence& batched, Evidence alone) {
-  alone.dense.resize(batched.dense.size());
-  // Mask prototypes would agree even where built-in NMS has lost every picture but the first.
+// Returns whether `fuse` found anything to change.
+bool Fuse(Predictor& predictor, bool (*fuse)(const GraphPtr&)) {
+  bool changed = false;
+  auto network = predictor.network->Rewritten([&](GraphPtr& graph) { changed = fuse(graph); });
+  if (changed) predictor.network = std::move(network);
+  return changed;
+}
+
+Sample TakeReference(const Predictor& untouched, const RunContext& context) {
+  try {
+    return untouched.SampleOf(untouched.Probe(0), context);
+  } catch (const Error&) {
+    throw;
+  } catch (const std::exception& error) {
+    RefuseModel("The model fails on a test image: {}. Check its YAML, or export it again.",
+                ClassifyFault(error).reason);
+  }
+}
+
+// Only what the model returns counts here. Its taps come before the steps that lose or mix images.
+bool SameOutput(Sample batched, Sample alone) {
+  batched.taps = alone.taps = {};
+  // Mask prototypes would agree even where built-in NMS has lost every image but the first.
   const bool found_nothing = !alone.best_scores.empty() && alone.best_scores.front() == 0;
-  const std::optional<double> deviation = Deviation(batched, alone);
-  return !found_nothing && deviation && *deviation <= kTolerance;
+  return !found_nothing && IsRounding(Deviation(batched, alone));
 }
 
 // Returns why a batch of `size` cannot be trusted, or nothing if it can.
-std::optional<std::string> BatchProblem(const Predictor& predictor, int size) {
+std::optional<std::string> BatchProblem(const Predictor& predictor, int size,
+                                        const RunContext& context) {
   std::array probes = {predictor.Probe(0), predictor.Probe(1)};
-  const std::array alone = {predictor.Examine(std::array{&probes[0]}).front(),
-                            predictor.Examine(std::array{&probes[1]}).front()};
+  const std::array alone = {predictor.SampleOf(probes[0], context),
+                            predictor.SampleOf(probes[1], context)};
   // A full batch shows a limit that is baked in, and a pair a size that is.
-  for (const int count : {size, 2}) {
-    std::vector<Input*> batch;
-    batch.reserve(count);
-    for (int i = 0; i < count; ++i) batch.push_back(&probes.at(i % 2));
-    const std::vector<Evidence> batched = predictor.Examine(batch);
+  for (const int count : std::set{size, 2}) {
+    const std::vector<Sample> batched = predictor.Samples(Alternating(probes, count), context);
     for (int i = 0; i < count; ++i) {
       if (!SameOutput(batched[i], alone.at(i % 2))) {
-        return "it cannot be shown that a picture gets the same results in a batch as alone";
+        return "it cannot be shown that an image gets the same results in a batch as alone";
       }
       if (SameOutput(batched[i], alone.at(1 - i % 2))) {
-        return "its results for two test pictures cannot be told apart";
+        return "its results for two test images cannot be told apart";
       }
     }
   }
@@ -105,46 +152,55 @@ std::optional<std::string> BatchProblem(const Predictor& predictor, int size) {
 
 }  // namespace
 
-Tuned Tune(const std::string& name, const ScriptFile& file, std::shared_ptr<const Family> family) {
-  const Predictor untouched = {.family = std::move(family), .network = file.Untouched()};
-  Tuned tuned;
-  try {
-    tuned.reference = untouched.ExamineProbe();
-  } catch (const Error&) {
-    throw;
-  } catch (const std::exception& error) {
-    RefuseModel("The model fails on a test picture: {}. Check its YAML, or export it again.",
-                ClassifyFault(error).reason);
-  }
+Tuned Tune(const std::string& name, const Source& source, std::shared_ptr<const Family> family,
+           const std::stop_token& stop) {
+  const RunContext context = {.stop = stop};
+  const Predictor untouched = {.family = std::move(family), .network = source.Untouched()};
+  Tuned tuned = {.reference = TakeReference(untouched, context)};
 
-  Tuner tuner(name, untouched, tuned.reference);
-  tuner.Try("frozen", [&](Predictor& predictor) { predictor.network = file.Frozen(); });
+  Tuner tuner(name, untouched, tuned.reference, context);
+  tuner.Try("frozen", [&](Predictor& predictor) { predictor.network = source.Frozen(); });
+  // If freezing passed, that was a second run which agreed with the first.
+  if (!tuner.kept_any()) {
+    const auto deviation = Deviation(TakeReference(untouched, context), tuned.reference);
+    if (deviation && !IsRounding(deviation)) {
+      RefuseModel(
+          "The model gives NaN, or other results each time, for one test image. Export it again, "
+          "after model.eval(), and without random numbers.");
+    }
+  }
   tuner.Try("channels-last", [](Predictor& predictor) {
-    predictor.network = predictor.network->Rewritten(UseChannelsLast);
-    predictor.destination.channels_last = true;
+    predictor.network = predictor.network->Rewritten([](GraphPtr& graph) { SetLayout(graph, true); });
+    predictor.channels_last = true;
   });
   tuned.portable = tuner.best();
-  tuner.TryOnGraph("sparse YOLO head", fusion::FuseYoloHead);
-  tuner.TryOnGraph("fused convolutions", fusion::FuseConvolutions);
+
+  tuner.Try("sparse YOLO head", [&](Predictor& predictor) {
+    const bool fused = Fuse(predictor, fusion::FuseYoloHead);
+    if (!fused || AgreeWhenSparse(predictor, tuned.portable, context)) return;
+    throw FaultError({FaultKind::kWrongResult, "it finds other boxes above a threshold"});
+  });
+  tuner.Try("fused convolutions",
+            [](Predictor& predictor) { Fuse(predictor, fusion::FuseConvolutions); });
   tuned.cpu = tuner.best();
   tuned.notes = tuner.Notes();
   return tuned;
 }
 
-BatchLimit FindBatchLimit(const Predictor& predictor, int wanted) {
+BatchLimit FindBatchLimit(const Predictor& predictor, int wanted, const std::stop_token& stop) {
   const int most = predictor.family->most_inputs;
-  if (most == 1) return {1, "It takes one picture at a time."};
+  if (most == 1) return {1, "It takes one image at a time."};
   if (wanted == 1) return {1, "No batch is asked for; --max-batch or max_batch asks for one."};
 
   const int size = most > 0 ? std::min(most, wanted) : wanted;
   std::optional<std::string> problem;
   try {
-    problem = BatchProblem(predictor, size);
+    problem = BatchProblem(predictor, size, {.stop = stop});
   } catch (const std::exception& error) {
     problem = "a batch fails with " + ClassifyFault(error).reason;
   }
   if (problem) return {1, fmt::format("It is not batched: {}.", *problem)};
-  return {size, fmt::format("Batches of up to {} give each picture its own results.", size)};
+  return {size, fmt::format("Batches of up to {} give each image its own results.", size)};
 }
 
 }  // namespace boxserve

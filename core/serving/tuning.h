@@ -1,5 +1,6 @@
 #pragma once
 
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -9,21 +10,22 @@
 namespace boxserve {
 
 struct Tuned {
-  Predictor portable;  // Plain operators in fp32: what a GPU's replica is made from.
+  Predictor portable;  // Plain operators in fp32: what a GPU's network is made from.
   Predictor cpu;       // Warm.
-  Evidence reference;  // What the untouched model gives for the probe picture.
+  Sample reference;    // What the untouched model gives for the first probe image.
   std::vector<std::string> notes;
 };
 
-// Throws FAILED_PRECONDITION if the untouched model does not run.
-Tuned Tune(const std::string& name, const ScriptFile& file, std::shared_ptr<const Family> family);
+// Throws FAILED_PRECONDITION if the untouched model does not run, or not twice alike.
+Tuned Tune(const std::string& name, const Source& source, std::shared_ptr<const Family> family,
+           const std::stop_token& stop);
 
-// The largest batch up to `wanted` in which each picture gets what it gets alone, with a sentence
+// The largest batch up to `wanted` in which each image gets what it gets alone, with a sentence
 // that says so.
 struct BatchLimit {
   int size = 1;
   std::string note;
 };
-BatchLimit FindBatchLimit(const Predictor& predictor, int wanted);
+BatchLimit FindBatchLimit(const Predictor& predictor, int wanted, const std::stop_token& stop);
 
 }  // namespace boxserve

@@ -50,6 +50,7 @@ requirements:
     - prometheus-cpp 1.3.*
     - spdlog 1.17.*
     - yaml-cpp 0.8.*
+    - libzip 1.12.*
     - zlib 1.3.*
     # Linked directly, so the package must hold them to the ABI that it was built with.
     - libabseil

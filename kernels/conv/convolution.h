@@ -38,6 +38,7 @@ class Convolution {
               Algorithm algorithm);
 
   const ConvolutionShape& shape() const { return shape_; }
+  int64_t bytes() const { return weights_.values.size() * int64_t{sizeof(float)}; }
 
   // `out` must not overlap `in`. Given `wanted`, it may leave the other pixels unwritten, and reads
   // only those that Needs names; the values are the same to the bit.

@@ -4,6 +4,7 @@ find_package(yaml-cpp REQUIRED)
 add_subdirectory(devices)
 add_subdirectory(fusion)
 add_subdirectory(image)
+add_subdirectory(ladder)
 add_subdirectory(ops)
 
 boxserve_sources_of(engine_sources
@@ -14,7 +15,7 @@ boxserve_test(engine_test SANITIZE thread SOURCES ${cases} ${engine_sources}
 boxserve_compile_together(engine_test engine ${engine_sources})
 boxserve_compile_together(engine_test cases ${cases})
 
-set(tested base/text.cc devices/cpu_budget.cc families/evidence.cc families/geometry.cc
+set(tested base/text.cc devices/cpu_budget.cc families/geometry.cc families/labels.cc families/probe.cc
   families/masks.cc repository/model_folder.cc repository/model_yaml.cc repository/text_file.cc
   tiling/merge.cc tiling/plan.cc)
 list(TRANSFORM tested PREPEND ${BOXSERVE_ROOT}/core/)

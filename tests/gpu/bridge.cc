@@ -6,7 +6,7 @@
 
 #include "core/api/params.h"
 #include "core/devices/accelerator.h"
-#include "core/ops/registry.h"
+#include "core/network/exported_operators.h"
 #include "core/serving/torch_runtime.h"
 
 namespace boxserve {
@@ -54,7 +54,7 @@ BatchDone RunToTheEnd(Model& model, Input& input) {
 // For a process that has torchvision's operators too.
 extern "C" const char* RegisterKernels() {
   return Answer([] {
-    ops::RegisterOperators();
+    RegisterOperators();
     const AcceleratorScan scan = FindAccelerators();
     return json{{"cards", scan.found.size()}, {"why_none", scan.why_none}};
   });

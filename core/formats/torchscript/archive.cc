@@ -1,11 +1,14 @@
 #include "core/formats/torchscript/archive.h"
 
 #include <caffe2/serialize/inline_container.h>
+#include <zip.h>
 
 #include <algorithm>
 #include <cctype>
 #include <cstring>
 #include <fstream>
+#include <memory>
+#include <vector>
 
 #include "core/base/error.h"
 #include "core/base/text.h"
@@ -46,7 +49,26 @@ std::string FirstBytes(const fs::path& file) {
   return bytes;
 }
 
-std::string_view TakeIdentifier(std::string_view& text) {
+// LibTorch ignores an archive's checksums, and would load damaged weights, or believe a damaged
+// size. libzip compares each member's as it reaches its end.
+void RequireChecksums(const fs::path& file) {
+  const std::unique_ptr<zip_t, decltype(&zip_discard)> archive(
+      zip_open(file.c_str(), ZIP_RDONLY, nullptr), zip_discard);
+  if (!archive) Refuse(file, "is cut short or damaged. Copy it again.");
+  std::vector<char> chunk(1 << 20);
+  for (zip_int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {
+    const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> member(
+        zip_fopen_index(archive.get(), index, 0), zip_fclose);
+    zip_int64_t read = member ? 1 : -1;
+    while (read > 0) read = zip_fread(member.get(), chunk.data(), chunk.size());
+    if (read == 0) continue;
+    const char* name = zip_get_name(archive.get(), index, ZIP_FL_ENC_RAW);
+    Refuse(file, "is damaged: its part {} does not match its checksum. Copy it again.",
+           Quoted(name != nullptr ? name : ""));
+  }
+}
+
+std::string_view ConsumeIdentifier(std::string_view& text) {
   const auto end = std::ranges::find_if_not(
       text, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; });
   const std::string_view identifier(text.begin(), end);
@@ -56,7 +78,7 @@ std::string_view TakeIdentifier(std::string_view& text) {
 
 }  // namespace
 
-void RequireTorchScript(const fs::path& file) {
+void RequireIntactTorchScript(const fs::path& file) {
   const std::string start = FirstBytes(file);
   if (start.empty()) Refuse(file, "is empty. Copy or export it again.");
   if (start.starts_with("version https://git-lfs")) {
@@ -75,7 +97,7 @@ void RequireTorchScript(const fs::path& file) {
     Refuse(file, "is cut short or damaged, or is a zip file of another kind. Copy it again.");
   }
   const auto has = [&](std::string_view record) { return std::ranges::count(records, record) > 0; };
-  if (has("constants.pkl")) return;
+  if (has("constants.pkl")) return RequireChecksums(file);
   if (has("archive_format") || has("serialized_exported_program.json")) {
     Refuse(file, "is a torch.export program, not TorchScript. Run {}.", ExportCommand(file));
   }
@@ -94,10 +116,10 @@ std::set<std::string> CustomOperatorsIn(const fs::path& file) {
       // Not a module path that happens to hold the word, such as torchvision.ops.boxes.
       const bool begins = at == 0 || std::string_view(" ([").find(code[at - 1]) != code.npos;
       code.remove_prefix(at + kCall.size());
-      const std::string_view space = TakeIdentifier(code);
+      const std::string_view space = ConsumeIdentifier(code);
       if (!begins || !code.starts_with('.') || space == "prim" || space == "aten") continue;
       code.remove_prefix(1);
-      operators.insert(fmt::format("{}::{}", space, TakeIdentifier(code)));
+      operators.insert(fmt::format("{}::{}", space, ConsumeIdentifier(code)));
     }
   }
   return operators;

@@ -2,21 +2,19 @@
 
 #include <fmt/ranges.h>
 #include <torch/csrc/jit/api/module.h>
-#include <torch/csrc/jit/ir/constants.h>
 #include <torch/csrc/jit/passes/constant_propagation.h>
 #include <torch/csrc/jit/passes/freeze_module.h>
 #include <torch/csrc/jit/passes/frozen_graph_optimizations.h>
 #include <torch/csrc/jit/passes/inliner.h>
 #include <torch/csrc/jit/serialization/import.h>
 
-#include <ranges>
-
 #include "core/base/error.h"
 #include "core/base/text.h"
-#include "core/devices/fault.h"
+#include "core/devices/classify_fault.h"
 #include "core/formats/torchscript/archive.h"
+#include "core/formats/torchscript/script_facts.h"
 #include "core/network/graph_nodes.h"
-#include "core/network/graph_rewrites.h"
+#include "core/network/rewrites.h"
 
 namespace boxserve {
 namespace {
@@ -26,14 +24,8 @@ namespace jit = torch::jit;
 
 [[noreturn]] void ExplainLoadFailure(const fs::path& file, const std::exception& error) {
   std::vector<std::string> missing;
-  try {
-    for (const std::string& name : CustomOperatorsIn(file)) {
-      if (jit::getAllOperatorsFor(c10::Symbol::fromQualString(name)).empty()) {
-        missing.push_back(name);
-      }
-    }
-  } catch (const c10::Error&) {
-    missing.clear();  // The archive is damaged, which the first error already says.
+  for (const std::string& name : CustomOperatorsIn(file)) {
+    if (jit::getAllOperatorsFor(c10::Symbol::fromQualString(name)).empty()) missing.push_back(name);
   }
   if (!missing.empty()) {
     throw Error(Code::kFailedPrecondition,
@@ -71,132 +63,109 @@ std::optional<std::pair<jit::Object, std::string>> Locate(jit::Object object,
   return inner.isObject() ? Locate(inner.toObject(), path.substr(dot + 1)) : std::nullopt;
 }
 
-}  // namespace
 
-struct ScriptFile::State {
-  std::optional<c10::IValue> Baked(std::string_view op, std::string_view argument,
-                                   bool (c10::IValue::*has_type)() const) const {
-    const std::vector<jit::Node*> nodes = AllNodes(graph->block());
-    for (const jit::Node* node : std::views::reverse(nodes)) {
-      const c10::FunctionSchema* schema = IsOneOf(node, {op}) ? node->maybeSchema() : nullptr;
-      const auto index = schema != nullptr ? schema->argumentIndexWithName(argument) : std::nullopt;
-      auto value = index ? jit::toIValue(node->input(*index)) : std::nullopt;
-      if (value && ((*value).*has_type)()) return value;
+class ScriptFile final : public Source {
+ public:
+  ScriptFile(const fs::path& file, std::stop_token stop) : context_{.stop = std::move(stop)} {
+    RequireIntactTorchScript(file);
+    const c10::AutoGradMode no_gradients(false);
+    jit::ExtraFilesMap extras = {{"config.txt", ""}, {"boxserve.json", ""}};
+    try {
+      module_ = jit::load(file.native(), c10::kCPU, extras, /*load_debug_files=*/false);
+      module_.eval();
+      graph_ = module_.get_method("forward").graph();
+      // Inlining first brings every method's constants into this one graph. It needs the optimiser,
+      // which is off only while a network runs.
+      jit::Inline(*graph_);
+      jit::ConstantPropagationImmutableTypes(graph_);
+    } catch (const std::exception& error) {
+      ExplainLoadFailure(file, error);
     }
-    return std::nullopt;
+    if (TracedInTraining(graph_)) {
+      throw Error(Code::kFailedPrecondition,
+                  "{} was traced in training mode, so its boxes would depend on chance and on "
+                  "other images. Call model.eval(), and export it again.",
+                  Quoted(file.filename().native()));
+    }
+    metadata = ParseMetadata(extras["config.txt"], extras["boxserve.json"]);
+    signature = ReadSignature(module_);
+    facts = ReadFacts(module_, graph_);
+
+    const bool half_weights = WidenWeights(module_);
+    const BakedIn baked = RetargetToCpuFp32(graph_);
+    if (baked.gpu) notes.emplace_back("A GPU was baked into the file, and is rewritten.");
+    if (baked.half || half_weights) {
+      notes.emplace_back("Half precision was baked into the file, and is widened to fp32.");
+    }
+    CopyWrittenConstants(graph_);
+    if (facts.calls_nms || facts.calls_top_k) TapDenseOutputs(graph_);
   }
 
-  const c10::FunctionSchema& schema() const {
-    return module.get_method("forward").function().getSchema();
+  std::optional<double> Attribute(std::string_view path) const override {
+    const auto place = Locate(module_, path);
+    if (!place) return std::nullopt;
+    c10::IValue value = place->first.attr(place->second);
+    if (value.isTensor() && value.toTensor().dim() > 0) return value.toTensor().size(0);
+    if (value.isTuple() && value.toTupleRef().size() > 0) {
+      value = c10::IValue(value.toTupleRef().elements().asArrayRef().back());
+    }
+    return value.isScalar() ? std::optional(value.toScalar().toDouble()) : std::nullopt;
   }
 
-  jit::Module module;
-  GraphPtr graph;
-  Metadata metadata;
-  std::vector<std::string> notes;
+  void SetAttribute(std::string_view path, double value) override {
+    auto [object, name] = Locate(module_, path).value();
+    const c10::IValue old = object.attr(name);
+    c10::IValue replacement = old.isDouble() ? c10::IValue(value) : static_cast<int64_t>(value);
+    if (old.isTuple()) {
+      replacement = c10::ivalue::Tuple::create(std::vector(old.toTupleRef().size(), replacement));
+    }
+    object.setattr(name, replacement);
+    untouched_.reset();
+  }
+
+  c10::IValue Try(std::vector<c10::IValue> arguments) const override {
+    return Untouched()->Forward(std::move(arguments), context_);
+  }
+
+  c10::IValue Prime(std::vector<c10::IValue> arguments) override {
+    c10::IValue output = Untouched()->ForwardKeepingState(std::move(arguments), context_, module_);
+    untouched_.reset();
+    return output;
+  }
+
+  std::shared_ptr<const Network> Untouched() const override {
+    if (!untouched_) untouched_ = std::make_shared<const Network>(module_, graph_, c10::kCPU);
+    return untouched_;
+  }
+
+  std::shared_ptr<const Network> Frozen() const override {
+    const c10::AutoGradMode no_gradients(false);
+    // A file that was frozen before it was saved has no `training` left, and cannot be frozen again.
+    if (!module_.hasattr("training")) {
+      return Untouched()->Rewritten([](GraphPtr& graph) { jit::OptimizeFrozenGraph(graph); });
+    }
+    const jit::Module frozen = jit::freeze_module(module_);
+    const GraphPtr method = frozen.get_method("forward").graph();
+    GraphPtr graph = method->copy();
+    jit::OptimizeFrozenGraph(graph);
+    // The module's own graph never runs, and would keep a second copy of every rewritten weight.
+    for (jit::Node* node : AllNodes(method->block())) {
+      if (IsTensorConstant(node)) node->t_(c10::attr::value, at::Tensor());
+    }
+    return std::make_shared<const Network>(frozen, std::move(graph), c10::kCPU);
+  }
+
+ private:
+  const RunContext context_;
+  jit::Module module_;
+  GraphPtr graph_;
+  mutable std::shared_ptr<const Network> untouched_;  // Of the module as it is now.
 };
 
-ScriptFile::ScriptFile(const fs::path& file) : state_(std::make_unique<State>()) {
-  RequireTorchScript(file);
-  const c10::AutoGradMode no_gradients(false);
-  jit::ExtraFilesMap extras = {{"config.txt", ""}, {"boxserve.json", ""}};
-  try {
-    state_->module = jit::load(file.native(), c10::kCPU, extras, /*load_debug_files=*/false);
-    state_->module.eval();
-    state_->graph = state_->module.get_method("forward").graph();
-    // Inlining first brings every method's constants into this one graph. It needs the optimiser,
-    // which is off only inside Network::Forward.
-    jit::Inline(*state_->graph);
-    jit::ConstantPropagationImmutableTypes(state_->graph);
-  } catch (const std::exception& error) {
-    ExplainLoadFailure(file, error);
-  }
-  state_->metadata = ParseMetadata(extras["config.txt"], extras["boxserve.json"]);
+}  // namespace
 
-  const bool half_weights = WidenWeights(state_->module);
-  const BakedIn baked = RetargetToCpuFp32(state_->graph);
-  if (baked.gpu) state_->notes.emplace_back("A GPU was baked into the file, and is rewritten.");
-  if (baked.half || half_weights) {
-    state_->notes.emplace_back("Half precision was baked into the file, and is widened to fp32.");
-  }
-  if (Calls("torchvision::nms") || Calls("aten::topk") || Calls("_caffe2::BoxWithNMSLimit")) {
-    MarkDenseOutputs(state_->graph);
-  }
-}
-
-ScriptFile::~ScriptFile() = default;
-
-const Metadata& ScriptFile::metadata() const { return state_->metadata; }
-
-const std::vector<std::string>& ScriptFile::notes() const { return state_->notes; }
-
-std::string ScriptFile::ClassName() const { return state_->module.type()->name()->qualifiedName(); }
-
-std::string ScriptFile::ArgumentTypes() const {
-  std::vector<std::string> types;
-  for (const c10::Argument& argument : state_->schema().arguments() | std::views::drop(1)) {
-    if (!argument.default_value()) types.push_back(argument.type()->annotation_str());
-  }
-  return fmt::format("{}", fmt::join(types, ", "));
-}
-
-std::string ScriptFile::ResultType() const {
-  return state_->schema().returns().at(0).type()->annotation_str();
-}
-
-bool ScriptFile::Calls(std::string_view op) const {
-  return std::ranges::any_of(AllNodes(state_->graph->block()),
-                             [&](const jit::Node* node) { return IsOneOf(node, {op}); });
-}
-
-std::optional<double> ScriptFile::BakedFloat(std::string_view op, std::string_view argument) const {
-  const auto value = state_->Baked(op, argument, &c10::IValue::isDouble);
-  return value ? std::optional(value->toDouble()) : std::nullopt;
-}
-
-std::optional<int> ScriptFile::BakedInt(std::string_view op, std::string_view argument) const {
-  const auto value = state_->Baked(op, argument, &c10::IValue::isInt);
-  return value ? std::optional(static_cast<int>(value->toInt())) : std::nullopt;
-}
-
-std::optional<double> ScriptFile::Attribute(std::string_view path) const {
-  const auto place = Locate(state_->module, path);
-  if (!place) return std::nullopt;
-  c10::IValue value = place->first.attr(place->second);
-  if (value.isTuple() && value.toTupleRef().size() > 0) {
-    value = c10::IValue(value.toTupleRef().elements().asArrayRef().back());
-  }
-  return value.isScalar() ? std::optional(value.toScalar().toDouble()) : std::nullopt;
-}
-
-void ScriptFile::SetAttribute(std::string_view path, double value) {
-  auto [object, name] = Locate(state_->module, path).value();
-  const c10::IValue old = object.attr(name);
-  const c10::IValue number = old.isDouble() ? c10::IValue(value) : static_cast<int64_t>(value);
-  object.setattr(
-      name, old.isTuple() ? c10::ivalue::Tuple::create(std::vector(old.toTupleRef().size(), number))
-                          : number);
-}
-
-std::shared_ptr<const Network> ScriptFile::Untouched() const {
-  return std::make_shared<const Network>(state_->module, state_->graph, c10::kCPU);
-}
-
-std::shared_ptr<const Network> ScriptFile::Frozen() const {
-  const c10::AutoGradMode no_gradients(false);
-  // A file that was frozen before it was saved has no `training` left, and cannot be frozen again.
-  if (!state_->module.hasattr("training")) {
-    return Untouched()->Rewritten([](GraphPtr& graph) { jit::OptimizeFrozenGraph(graph); });
-  }
-  const jit::Module frozen = jit::freeze_module(state_->module);
-  const GraphPtr method = frozen.get_method("forward").graph();
-  GraphPtr graph = method->copy();
-  jit::OptimizeFrozenGraph(graph);
-  // The module's own graph never runs, and would keep a second copy of every rewritten weight.
-  for (jit::Node* node : AllNodes(method->block())) {
-    if (IsTensorConstant(node)) node->t_(c10::attr::value, at::Tensor());
-  }
-  return std::make_shared<const Network>(frozen, std::move(graph), c10::kCPU);
+std::unique_ptr<Source> OpenScriptFile(const fs::path& file, std::stop_token stop) {
+  return std::make_unique<ScriptFile>(file, std::move(stop));
 }
 
 }  // namespace boxserve

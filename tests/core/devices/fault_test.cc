@@ -1,4 +1,4 @@
-#include "core/devices/fault.h"
+#include "core/devices/classify_fault.h"
 
 #include <gtest/gtest.h>
 
@@ -6,6 +6,9 @@
 #include <string>
 
 #include "core/devices/capability.h"
+#include "core/devices/driver.h"
+#include "kernels/kernels.h"
+#include "tests/support/temp_folder.h"
 
 namespace boxserve {
 namespace {
@@ -43,6 +46,11 @@ TEST(ClassifyFault, KnowsLibTorchsTextsBareAndRethrown) {
       {"CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`", kOutOfMemory},
       {"cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED", kOutOfMemory},
       {"CUDA error: an illegal memory access was encountered\nCUDA kernel errors might", kSticky},
+      {"NVML_SUCCESS == r INTERNAL ASSERT FAILED at \"../c10/cuda/CUDACachingAllocator.cpp\":830",
+       kOutOfMemory},
+      {"NVML_SUCCESS == DriverAPI::get()->nvmlInit_v2_() INTERNAL ASSERT FAILED at "
+       "\"/pytorch/c10/cuda/CUDACachingAllocator.cpp\":963, please report a bug to PyTorch.",
+       kOutOfMemory},
       {"CUDA error: device-side assert triggered", kSticky},
       {"CUDA error: unspecified launch failure", kSticky},
       {"CUDA error: unknown error", kSticky},
@@ -63,7 +71,7 @@ TEST(ClassifyFault, KnowsLibTorchsTextsBareAndRethrown) {
       {"shape '[7, 7]' is invalid for input of size 3", kNotDevice},
       {"Could not run 'my::op' with arguments from the 'CPU' backend. Only for: CUDA", kNotDevice},
       {"\"add\" not implemented for 'UInt16'", kNotDevice},
-      {"DefaultCPUAllocator: can't allocate memory: you tried to allocate 9 bytes", kNotDevice},
+      {"DefaultCPUAllocator: can't allocate memory: you tried to allocate 9 bytes", kHostOutOfMemory},
       {"no label 'CUDA error: misaligned address'", kNotDevice},
       {"index out of range\nCUDA error: misaligned address", kNotDevice},
       {"", kNotDevice},
@@ -95,14 +103,30 @@ TEST(ClassifyFault, TheReasonIsTheErrorsOwnLine) {
   EXPECT_LE(Classify(std::string(100'000, 'x')).reason.size(), 400);
 }
 
+TEST(ClassifyFault, OurOwnErrorsGoByTypeAndNotByText) {
+  EXPECT_EQ(ClassifyFault(FaultError({kNoKernel, "CUDA out of memory"})).kind, kNoKernel);
+  EXPECT_EQ(ClassifyFault(kernels::LaunchError("invalid device function")).kind, kNoKernel);
+  EXPECT_EQ(ClassifyFault(kernels::LaunchError("misaligned address")).kind, kSticky);
+  EXPECT_EQ(ClassifyFault(kernels::LaunchError("something new")).kind, kLibrary);
+}
+
+TEST(Driver, IsFoundUnderWslWhichHasNoNvidiaDeviceFiles) {
+  const test::TempFolder root;
+  root.Write("dev/dxg", "");
+  EXPECT_TRUE(UsesWindowsDriver(root.path()));
+  EXPECT_FALSE(HasNvidiaDriver(root.path()));
+  root.Write("usr/lib/wsl/lib/libcuda.so.1", "");
+  EXPECT_TRUE(HasNvidiaDriver(root.path()));
+}
+
 DeviceInfo Describe(Capability capability,
                     std::string_view build =
                         "-gencode;arch=compute_60,code=sm_60;-gencode;arch=compute_86,code=sm_86;"
                         "-gencode;arch=compute_120,code=sm_120") {
-  return DescribeCard(1, "card", capability, 1, build);
+  return DescribeGpu(1, "card", capability, 1, build);
 }
 
-TEST(DescribeCard, MachineCodeCoversLaterCardsOfItsMajorVersion) {
+TEST(DescribeGpu, MachineCodeCoversLaterCardsOfItsMajorVersion) {
   for (const Capability covered : {Capability{6, 0}, {6, 1}, {8, 9}, {12, 1}}) {
     EXPECT_EQ(Describe(covered).state, DeviceState::kReady);
   }
@@ -114,13 +138,13 @@ TEST(DescribeCard, MachineCodeCoversLaterCardsOfItsMajorVersion) {
             "newest for 12.0)");
 }
 
-TEST(DescribeCard, PtxCoversEveryLaterCard) {
+TEST(DescribeGpu, PtxCoversEveryLaterCard) {
   constexpr std::string_view kBuild = "arch=compute_90,code=sm_90;arch=compute_90,code=compute_90";
   EXPECT_EQ(Describe({13, 0}, kBuild).state, DeviceState::kReady);
   EXPECT_EQ(Describe({8, 9}, kBuild).state, DeviceState::kSkipped);
 }
 
-TEST(DescribeCard, Bf16NeedsAmpere) {
+TEST(DescribeGpu, Bf16NeedsAmpere) {
   EXPECT_EQ(Describe({6, 1}).precisions, (std::vector{Precision::kFp16, Precision::kFp32}));
   EXPECT_EQ(Describe({8, 6}).precisions.front(), Precision::kBf16);
 }

@@ -7,7 +7,7 @@
 #include <limits>
 
 #include "core/base/error.h"
-#include "core/families/evidence.h"
+#include "core/families/probe.h"
 #include "core/families/masks.h"
 
 namespace boxserve {
@@ -60,9 +60,20 @@ TEST(Masks, AreRunsWithinTheBox) {
   EXPECT_THAT(mask.runs, ElementsAre(0, 3, 2, 3, 2));
 }
 
+TEST(SameDetections, AllowsRoundingAndReorderingOnly) {
+  const Detection a = {{1, 2, 30, 40}, 0.5F};
+  const Detection b = {{5, 6, 70, 80}, 0.5F, 0, "", {{9, 9}}};
+  EXPECT_TRUE(SameDetections({b, {{1.01F, 2, 30, 40}, 0.5001F}}, {a, b}));
+  EXPECT_FALSE(SameDetections({a}, {a, b}));
+  EXPECT_FALSE(SameDetections({a, a}, {a, b}));
+  EXPECT_FALSE(SameDetections({{{2, 2, 30, 40}, 0.5F}}, {a}));
+  EXPECT_FALSE(SameDetections({{b.box, 0.5F, 0, "", {{9, 10}}}}, {b}));
+}
+
 TEST(Deviation, IsRelativeAndNeverPassesOnNothing) {
   using Tensors = std::vector<std::vector<float>>;
-  EXPECT_EQ(Deviation(Tensors{{3, 5}, {1000}}, Tensors{{3, 4}, {1000}}), 0.2);
+  EXPECT_EQ(Deviation(Tensors{{-1, 1, -1, 2}, {1000}}, Tensors{{-1, 1, -1, 1}, {1000}}), 0.5);
+  EXPECT_GT(Deviation(Tensors{{-9, -11}}, Tensors{{-11, -9}}), 1) << "a bias must hide nothing";
   EXPECT_EQ(Deviation(Tensors{{0, 0}, {}}, Tensors{{0, 0}, {}}), std::nullopt);
   EXPECT_TRUE(std::isinf(*Deviation(Tensors{{std::nanf("")}}, Tensors{{1}})));
   EXPECT_TRUE(std::isinf(*Deviation(Tensors{{1}}, Tensors{{1, 2}})));

@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "core/ops/device_kernels.h"
-#include "core/ops/registry.h"
+#include "core/network/exported_operators.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cuda/kernels.h"
 #include "tests/support/simt/emulator.h"
@@ -11,7 +11,7 @@
 namespace ops = boxserve::ops;
 namespace kernels = boxserve::kernels;
 
-extern "C" void RegisterOperators() { ops::RegisterOperators(); }
+extern "C" void RegisterOperators() { boxserve::RegisterOperators(); }
 
 extern "C" const char* CurrentInstructionSet() {
   return kernels::cpu::CurrentInstructionSet().data();  // NOLINT: it views a whole literal.

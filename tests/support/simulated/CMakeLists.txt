@@ -1,5 +1,6 @@
 # The server, with simulated cards in place of boxserve_accelerator.
-add_library(boxserve_simulated_cards OBJECT backend.cc card.cc)
+add_library(boxserve_simulated_cards OBJECT arithmetic.cc backend.cc card.cc)
+boxserve_compile_together(boxserve_simulated_cards all arithmetic.cc backend.cc card.cc)
 target_link_libraries(boxserve_simulated_cards PUBLIC boxserve::torch boxserve_devices)
 
 add_executable(boxserve-simulated accelerator.cc)

@@ -25,6 +25,16 @@ class Panel(ctypes.Structure):
             "reserved_bytes",
             "peak_bytes",
             "refused_allocations",
+            "spilled_bytes",
+            "uploaded_bytes",
+            "has_context",
+            "plans_built",
+            "plans_benchmarked",
+            "most_plans_cached",
+            "batch_sizes",
+            "channels_last_convolutions",
+            "channels_first_convolutions",
+            "tf32_convolutions",
         )
     )
 
@@ -44,11 +54,11 @@ class Panel(ctypes.Structure):
 class SimulatedServer(Server):
     """Each of `cards` holds one card's settings, such as "capability=6.1 missing=nms"."""
 
-    def __init__(self, models: Path, cards: list[str], *flags: object, ready: bool = True) -> None:
+    def __init__(self, models: Path, cards: list[str], *flags: object, ready: bool = True, env: dict[str, str] | None = None) -> None:
         self._panel_file = tempfile.NamedTemporaryFile()  # noqa: SIM115
         self._panel_file.truncate(mmap.PAGESIZE)
         self.cards = (Panel * len(cards)).from_buffer(mmap.mmap(self._panel_file.fileno(), 0))
-        env = {**environment(cards), "BOXSERVE_SIMULATED_PANEL": self._panel_file.name}
+        env = {**(env or {}), **environment(cards), "BOXSERVE_SIMULATED_PANEL": self._panel_file.name}
         super().__init__(models, *flags, binary=SIMULATED_BINARY, env=env, ready=ready)
 
     def __exit__(self, *error: object) -> None:

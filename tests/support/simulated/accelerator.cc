@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <numeric>
+#include <thread>
 
 #include "core/ops/device_kernels.h"
 #include "core/ops/placement.h"
@@ -21,14 +22,32 @@ constexpr std::string_view kBuild =
     "code=sm_50 code=sm_60 code=sm_70 code=sm_75 code=sm_80 code=sm_86 code=sm_90 code=sm_100 "
     "code=sm_120 code=compute_120";
 
+class StreamStopwatch final : public Stopwatch {
+ public:
+  explicit StreamStopwatch(const Card& card) : card_(card), started_(card.IdleAt()) {}
+
+  void Stop() override { stopped_ = card_.IdleAt(); }
+
+  std::chrono::nanoseconds Elapsed() override {
+    std::this_thread::sleep_until(stopped_);
+    return stopped_ - started_;
+  }
+
+ private:
+  const Card& card_;
+  Card::TimePoint started_, stopped_;
+};
+
 class SimulatedAccelerator final : public Accelerator {
  public:
   explicit SimulatedAccelerator(Card& card) : card_(card) {}
 
   DeviceInfo Describe() const override {
-    return DescribeCard(card_.index(), "Simulated card", card_.settings().capability,
+    return DescribeGpu(card_.index(), "Simulated card", card_.settings().capability,
                         card_.settings().memory_bytes, kBuild);
   }
+
+  Capability capability() const override { return card_.settings().capability; }
 
   c10::Device torch_device() const override {
     return {c10::DeviceType::PrivateUse1, static_cast<c10::DeviceIndex>(card_.index())};
@@ -36,19 +55,38 @@ class SimulatedAccelerator final : public Accelerator {
 
   void BindThread() override {
     card_.CheckNotLost();
+    card_.panel().has_context = 1;
     simulated::SetCurrentCard(card_.index());
   }
 
-  at::Tensor Upload(const at::Tensor& host) override { return host.to(torch_device()); }
-  void Synchronize() override { card_.CheckNotLost(); }
+  at::Tensor Upload(const at::Tensor& host) override {
+    card_.panel().uploaded_bytes += static_cast<int64_t>(host.nbytes());
+    return host.to(torch_device());
+  }
+
+  void Synchronize() override {
+    std::this_thread::sleep_until(card_.IdleAt());
+    card_.CheckNotLost();
+  }
+
+  std::unique_ptr<Stopwatch> StartStopwatch() override {
+    return std::make_unique<StreamStopwatch>(card_);
+  }
+
+  std::optional<int64_t> BytesBeforeSpilling() override {
+    if (!card_.settings().wsl) return std::nullopt;
+    return card_.settings().memory_bytes - card_.panel().taken_bytes;
+  }
 
   void LimitMemory(int64_t bytes) override {
     card_.CheckNotLost();
     card_.LimitMemory(bytes);
   }
 
-  // Of all cards, as in LibTorch, so that a lost one fails it for the others.
+  // Of all cards, as in LibTorch, so that a lost one fails it for the others. Like any call
+  // into CUDA, it makes a context on the calling thread's current one.
   void ReleaseCaches() override {
+    simulated::CurrentCard().panel().has_context = 1;
     for (Card& card : Card::All()) card.ReleaseCache();
   }
 

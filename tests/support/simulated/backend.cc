@@ -7,7 +7,6 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/_reshape_alias_native.h>
 #include <ATen/ops/as_strided_native.h>
-#include <ATen/ops/convolution.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/from_blob.h>
@@ -20,7 +19,9 @@
 #include <torch/library.h>
 
 #include <cstring>
-#include <limits>
+#include <thread>
+
+#include "tests/support/simulated/arithmetic.h"
 
 namespace boxserve::simulated {
 namespace {
@@ -132,6 +133,7 @@ Tensor CopyFrom(const Tensor& from, const Tensor& to, bool /*non_blocking*/) {
   for (const Tensor& side : {from, to}) {
     if (!side.is_cpu()) CardOf(side.device()).BeginOperation();
   }
+  if (to.is_cpu()) std::this_thread::sleep_until(CardOf(from.device()).IdleAt());
   OnHost(to).copy_(OnHost(from));
   return to;
 }
@@ -192,7 +194,9 @@ void RunOnHost(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
                                            }));
   }
   torch::jit::Stack results = hosted;
+  RoundFactors(CardOf(device), schema.name(), results);
   op.callBoxed(results);
+  SpoilIfWrong(CardOf(device), schema.name(), results);
 
   for (size_t r = 0; r < results.size(); ++r) {
     const c10::AliasInfo* alias = schema.returns()[r].alias_info();
@@ -215,28 +219,23 @@ void RunOnHost(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   }
 }
 
-// Sums in fp32 and rounds once, as cuDNN does.
 Tensor Convolution(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias,
                    c10::IntArrayRef stride, c10::IntArrayRef padding, c10::IntArrayRef dilation,
-                   bool transposed, c10::IntArrayRef output_padding, int64_t groups) {
+                   bool transposed, c10::IntArrayRef output_padding, int64_t groups, bool benchmark,
+                   bool /*deterministic*/, bool /*cudnn_enabled*/, bool allow_tf32) {
   const c10::Device device = input.is_cpu() ? weight.device() : input.device();
   Begin(device, "aten::convolution");
-  const auto widen = [&](const Tensor& tensor) {
+  const auto host = [&](const Tensor& tensor) {
     if (!tensor.defined()) return tensor;
     CheckSameDevice(device, tensor);
     TORCH_CHECK(tensor.dtype() == input.dtype(), "Input type (", input.dtype(),
                 ") and weight type (", tensor.dtype(), ") should be the same");
-    return OnHost(tensor).to(at::kFloat);
+    return OnHost(tensor);
   };
-  const Card::Settings& settings = CardOf(device).settings();
-  TORCH_CHECK(!settings.broken_cudnn, "cuDNN error: CUDNN_STATUS_NOT_SUPPORTED_ARCH_MISMATCH");
-  const Tensor output =
-      at::convolution(widen(input), widen(weight), widen(bias.value_or(Tensor())), stride, padding,
-                      dilation, transposed, output_padding, groups);
-  if (settings.fp16_nan && input.scalar_type() == at::kHalf) {
-    output.fill_(std::numeric_limits<float>::quiet_NaN());
-  }
-  return OnCard(output.to(input.scalar_type()), device);
+  return OnCard(Convolve(CardOf(device), {host(input), host(weight), host(bias.value_or(Tensor())),
+                                          stride, padding, dilation, transposed, output_padding,
+                                          groups, benchmark, allow_tf32}),
+                device);
 }
 
 Tensor Attention(const Tensor& query, const Tensor& key, const Tensor& value,
@@ -283,7 +282,7 @@ void Register() {
       .impl("view", at::native::view)
       .impl("_reshape_alias", at::native::_reshape_alias)
       .impl("unfold", at::native::unfold)
-      .impl("convolution_overrideable", Convolution)
+      .impl("_convolution", Convolution)
       .impl("scaled_dot_product_attention", Attention);
 }
 

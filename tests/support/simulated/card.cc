@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <map>
 #include <mutex>
 #include <sstream>
 #include <thread>
@@ -51,18 +52,23 @@ Card::Settings Parse(const std::string& text) {
       card.capability = {std::stoi(value), std::stoi(value.substr(value.find('.') + 1))};
     } else if (key == "memory_mib") {
       card.memory_bytes = std::stoll(value) << 20;
+    } else if (key == "convolution_ms") {
+      card.convolution_time = std::chrono::milliseconds(std::stoi(value));
     } else if (key == "missing" || key == "wrong") {
       const std::vector<std::string> names = Split(value, ',');
       (key == "missing" ? card.missing : card.wrong).insert(names.begin(), names.end());
     } else {
-      bool* flag = key == "fp16_nan"             ? &card.fp16_nan
-                   : key == "no_fused_attention" ? &card.no_fused_attention
-                   : key == "broken_cudnn"       ? &card.broken_cudnn
-                   : key == "contagious"         ? &card.contagious
-                   : key == "disguised"          ? &card.disguised
-                                                 : nullptr;
-      TORCH_CHECK(flag != nullptr, "a simulated card has no setting '", key, "'");
-      *flag = true;
+      const std::map<std::string, bool*> flags = {{"fp16_nan", &card.fp16_nan},
+                                                  {"no_fused_attention", &card.no_fused_attention},
+                                                  {"broken_cudnn", &card.broken_cudnn},
+                                                  {"contagious", &card.contagious},
+                                                  {"disguised", &card.disguised},
+                                                  {"tf32_truncates", &card.tf32_truncates},
+                                                  {"mixes_batches", &card.mixes_batches},
+                                                  {"mig", &card.mig},
+                                                  {"wsl", &card.wsl}};
+      TORCH_CHECK(flags.contains(key), "a simulated card has no setting '", key, "'");
+      *flags.at(key) = true;
     }
   }
   return card;
@@ -109,7 +115,14 @@ void Card::WaitWhileHeld() {
   --panel_.waiting;
 }
 
+void Card::Enqueue(std::chrono::milliseconds work) { busy_until_ = IdleAt() + work; }
+
+Card::TimePoint Card::IdleAt() const {
+  return std::max(busy_until_.load(), std::chrono::steady_clock::now());
+}
+
 void Card::BeginOperation() {
+  panel_.has_context = 1;
   WaitWhileHeld();
   CheckNotLost();
   const int64_t last = panel_.lost_at_operation;
@@ -127,9 +140,16 @@ void Card::Allocate(int64_t bytes) {
   const int64_t allocated = panel_.allocated_bytes;
   const int64_t room = settings_.memory_bytes - panel_.taken_bytes;
   const int64_t limit = limit_bytes_;
-  if (allocated + bytes > (limit > 0 ? std::min(room, limit) : room)) {
+  const bool over_limit = limit > 0 && allocated + bytes > limit;
+  const int64_t excess = allocated + bytes - room;
+  if (settings_.wsl && !over_limit) {
+    panel_.spilled_bytes = std::max<int64_t>(panel_.spilled_bytes, excess);
+  } else if (over_limit || excess > 0) {
     ++panel_.refused_allocations;
     panel_.reserved_bytes = allocated;  // The real allocator empties its cache before it gives up.
+    TORCH_CHECK(!settings_.mig,
+                "NVML_SUCCESS == r INTERNAL ASSERT FAILED at \"/pytorch/c10/cuda/"
+                "CUDACachingAllocator.cpp\":1165, please report a bug to PyTorch. ");
     TORCH_CHECK_WITH(
         OutOfMemoryError, false,
         fmt::format("CUDA out of memory. Tried to allocate {}. GPU {} has a total capacity of {} "

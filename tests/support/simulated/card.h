@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <deque>
 #include <set>
@@ -8,7 +9,7 @@
 
 #include "core/devices/capability.h"
 
-// Simulated NVIDIA cards. docs/devices.md lists their settings; __init__.py drives them.
+// Simulated NVIDIA cards. docs/testing.md lists their settings; __init__.py drives them.
 namespace boxserve::simulated {
 
 // What changes while a card runs. It lies in a file that a test maps too, so that both sides see
@@ -23,6 +24,18 @@ struct Panel {
   std::atomic<int64_t> reserved_bytes;  // Allocated or cached.
   std::atomic<int64_t> peak_bytes;
   std::atomic<int64_t> refused_allocations;
+  std::atomic<int64_t> spilled_bytes;   // The most that has lain in host memory at once.
+  std::atomic<int64_t> uploaded_bytes;
+  std::atomic<int64_t> has_context;     // Something has made CUDA set up this GPU.
+
+  // cuDNN's.
+  std::atomic<int64_t> plans_built;
+  std::atomic<int64_t> plans_benchmarked;
+  std::atomic<int64_t> most_plans_cached;  // By one thread.
+  std::atomic<int64_t> batch_sizes;        // Bit N is set once a batch of N has been convolved.
+  std::atomic<int64_t> channels_last_convolutions;
+  std::atomic<int64_t> channels_first_convolutions;
+  std::atomic<int64_t> tf32_convolutions;
 };
 
 // One card's memory and health. It throws what LibTorch's CUDA backend throws. Thread-safe.
@@ -32,7 +45,12 @@ class Card {
     Capability capability = {8, 6};
     int64_t memory_bytes = int64_t{8} << 30;
     std::set<std::string, std::less<>> missing;  // Our operators and aten:: ones with no kernel.
-    std::set<std::string, std::less<>> wrong;    // Our operators that give wrong results.
+    std::set<std::string, std::less<>> wrong;    // Those that give wrong results.
+    std::chrono::milliseconds convolution_time{0};  // Of its own, which the host does not wait for.
+    bool tf32_truncates = false;  // It cuts bits off where others round.
+    bool mixes_batches = false;   // Its convolutions leak one image into the next.
+    bool mig = false;             // It is a MIG instance, which NVML says nothing of.
+    bool wsl = false;             // When full, it spills to host memory.
     bool fp16_nan = false;
     bool no_fused_attention = false;
     bool broken_cudnn = false;
@@ -48,9 +66,15 @@ class Card {
   int index() const { return index_; }
   const Settings& settings() const { return settings_; }
   bool lost() const { return lost_; }
+  Panel& panel() const { return panel_; }
 
   void CheckNotLost() const;
   void BeginOperation();
+
+  // Its stream. Results are there at once, but whatever waits for them waits for this time.
+  using TimePoint = std::chrono::steady_clock::time_point;
+  void Enqueue(std::chrono::milliseconds work);
+  TimePoint IdleAt() const;
 
   void Allocate(int64_t bytes);
   void Free(int64_t bytes) noexcept;
@@ -65,6 +89,7 @@ class Card {
   Panel& panel_;
   std::atomic<int64_t> limit_bytes_ = 0;
   std::atomic<bool> lost_ = false;
+  std::atomic<TimePoint> busy_until_;
 };
 
 [[noreturn]] void ThrowNoKernelImage();

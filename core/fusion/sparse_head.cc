@@ -1,4 +1,4 @@
-#include "core/fusion/yolo_head.h"
+#include "core/fusion/sparse_head.h"
 
 #include <algorithm>
 #include <array>
@@ -12,7 +12,7 @@ namespace {
 
 using conv::FeatureMap;
 using conv::PixelMask;
-using Branch = YoloHead::Branch;
+using Branch = SparseHead::Branch;
 
 int Channels(const Branch& branch) {
   return branch.empty() ? 0 : branch.back().convolution->shape().out_channels;
@@ -35,7 +35,7 @@ float MeanOfSoftmax(const float* logits, int bins) {
 // The three branches of one level, run over one feature map.
 class LevelRun {
  public:
-  LevelRun(const YoloHead::Level& level, const FeatureMap& features, float floor,
+  LevelRun(const SparseHead::Level& level, const FeatureMap& features, float floor,
            const conv::Team& team)
       : features_(features), team_(team), slot_(SlotFloats(level)), arena_(kSlots * slot_) {
     scores_ = Run(level.scores, 0, nullptr);
@@ -78,10 +78,10 @@ class LevelRun {
   // A branch's layers take turns at its own slot and the next, and end in its own.
   static constexpr int kSlots = 4;
 
-  int64_t SlotFloats(const YoloHead::Level& level) const {
+  int64_t SlotFloats(const SparseHead::Level& level) const {
     int widest = 0;
     for (const Branch* branch : {&level.box, &level.scores, &level.extras}) {
-      for (const YoloHead::Layer& layer : *branch) {
+      for (const SparseHead::Layer& layer : *branch) {
         widest = std::max(widest, layer.convolution->shape().out_channels);
       }
     }
@@ -122,7 +122,7 @@ class LevelRun {
 
 }  // namespace
 
-YoloHead::Result YoloHead::Run(std::span<const FeatureMap> features, int image_height, float floor,
+SparseHead::Result SparseHead::Run(std::span<const FeatureMap> features, int image_height, float floor,
                                const conv::Team& team) const {
   const int batch = features[0].extent.batch;
   const int rows = 4 + Channels(levels[0].scores) + Channels(levels[0].extras);
@@ -158,6 +158,16 @@ YoloHead::Result YoloHead::Run(std::span<const FeatureMap> features, int image_h
     }
   }
   return result;
+}
+
+int64_t SparseHead::PackedBytes() const {
+  int64_t bytes = 0;
+  for (const Level& level : levels) {
+    for (const Branch* branch : {&level.box, &level.scores, &level.extras}) {
+      for (const Layer& layer : *branch) bytes += layer.convolution->bytes();
+    }
+  }
+  return bytes;
 }
 
 }  // namespace boxserve::fusion

@@ -1,4 +1,4 @@
-#include "core/fusion/yolo_head.h"
+#include "core/fusion/sparse_head.h"
 
 #include <gtest/gtest.h>
 
@@ -20,14 +20,14 @@ constexpr int kImageHeight = 160;
 double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
 // By the size of a keypoint.
-class YoloHeadTest : public testing::TestWithParam<int> {
+class SparseHeadTest : public testing::TestWithParam<int> {
  protected:
-  YoloHeadTest() {
+  SparseHeadTest() {
     head_.keypoint_size = GetParam();
     for (const int stride : {8, 16}) {
       const Map& in = features_.emplace_back(
           Map::Random(random_, {2, kImageHeight / stride, 208 / stride}, 12));
-      YoloHead::Level& level = head_.levels.emplace_back();
+      SparseHead::Level& level = head_.levels.emplace_back();
       const Map box = AddBranch(in, 4 * kBins, level.box);
       const Map scores = AddBranch(in, kClasses, level.scores);
       const Map extras = AddBranch(in, kExtras, level.extras);
@@ -38,7 +38,7 @@ class YoloHeadTest : public testing::TestWithParam<int> {
     }
   }
 
-  Map AddBranch(Map map, int channels, YoloHead::Branch& branch) {
+  Map AddBranch(Map map, int channels, SparseHead::Branch& branch) {
     for (int i = 0; i < 3; ++i) {
       const Layer layer(random_, map.channels, i < 2 ? 10 : channels, i < 2 ? 3 : 1);
       branch.push_back({layer.Pack(), i < 2 ? Activation::kSilu : Activation::kNone});
@@ -90,12 +90,12 @@ class YoloHeadTest : public testing::TestWithParam<int> {
   }
 
   std::mt19937 random_{2};
-  YoloHead head_;
+  SparseHead head_;
   std::vector<Map> features_;
   std::vector<Column> expected_[2];
 };
 
-TEST_P(YoloHeadTest, WithoutAFloorEveryAnchorIsDecoded) {
+TEST_P(SparseHeadTest, WithoutAFloorEveryAnchorIsDecoded) {
   for (const int image : {0, 1}) {
     const std::vector<Column> columns = Columns(image, 0);
     ASSERT_EQ(columns.size(), expected_[image].size());
@@ -108,7 +108,7 @@ TEST_P(YoloHeadTest, WithoutAFloorEveryAnchorIsDecoded) {
   }
 }
 
-TEST_P(YoloHeadTest, AFloorChangesNoBitOfTheAnchorsAboveIt) {
+TEST_P(SparseHeadTest, AFloorChangesNoBitOfTheAnchorsAboveIt) {
   for (const int image : {0, 1}) {
     const std::vector<Column> all = Columns(image, 0);
     std::vector<float> scores(all.size());
@@ -133,11 +133,11 @@ TEST_P(YoloHeadTest, AFloorChangesNoBitOfTheAnchorsAboveIt) {
   }
 }
 
-TEST_P(YoloHeadTest, WhereNothingPassesOneAnchorScoresZero) {
+TEST_P(SparseHeadTest, WhereNothingPassesOneAnchorScoresZero) {
   EXPECT_EQ(Columns(0, 1), std::vector<Column>(1, Column(4 + kClasses + kExtras)));
 }
 
-INSTANTIATE_TEST_SUITE_P(, YoloHeadTest, testing::Values(0, 2, 3));
+INSTANTIATE_TEST_SUITE_P(, SparseHeadTest, testing::Values(0, 2, 3));
 
 }  // namespace
 }  // namespace boxserve::fusion

@@ -1,68 +1,17 @@
-#include "core/ops/registry.h"
+#include "core/network/exported_operators.h"
 
-#include <ATen/Parallel.h>
-#include <ATen/ops/empty.h>
-#include <c10/core/DeviceGuard.h>
-#include <sys/mman.h>
 #include <torch/library.h>
 
-#include <map>
-#include <memory>
 #include <mutex>
 
+#include "core/network/interpreter.h"
 #include "core/ops/call.h"
-#include "core/ops/device_kernels.h"
 #include "core/ops/operators.h"
 #include "core/ops/yolo.h"
 #include "kernels/cpu/kernels.h"
 
 namespace boxserve::ops {
 namespace {
-
-class KernelRegistry {
- public:
-  struct Entry {
-    std::shared_ptr<const kernels::Table> table;
-    StreamGetter current_stream = nullptr;
-  };
-
-  static KernelRegistry& Instance() {
-    static KernelRegistry registry;
-    return registry;
-  }
-
-  void Set(c10::DeviceType type, const kernels::Table& table, StreamGetter current_stream) {
-    const std::scoped_lock lock(mutex_);
-    entries_[type] = {std::make_shared<kernels::Table>(table), current_stream};
-  }
-
-  Entry Get(c10::DeviceType type) {
-    const std::scoped_lock lock(mutex_);
-    return entries_[type];
-  }
-
- private:
-  KernelRegistry() { Set(c10::kCPU, kernels::cpu::Kernels(), nullptr); }
-
-  std::mutex mutex_;
-  std::map<c10::DeviceType, Entry> entries_;
-};
-
-Tensors RunOn(Op op, c10::Device device, CallBody body) {
-  const c10::DeviceGuard guard(device);
-  Call call(op, device);
-  return body(call);
-}
-
-// glibc maps blocks of this size afresh each time, and faulting them in 4 KiB at a time takes
-// longer than RoIAlign does to fill them. It is only advice, so a refusal is no error.
-void PreferHugePages(void* block, size_t bytes) {
-  constexpr size_t kAlwaysMapped = size_t{32} << 20;
-  constexpr size_t kHugePage = size_t{2} << 20;
-  if (bytes >= kAlwaysMapped && std::align(kHugePage, kHugePage, block, bytes) != nullptr) {
-    madvise(block, bytes - bytes % kHugePage, MADV_HUGEPAGE);
-  }
-}
 
 // Never destroyed, because that would unregister operators while models may still hold them.
 torch::Library& NewLibrary(const char* name) {
@@ -73,7 +22,7 @@ torch::Library& NewLibrary(const char* name) {
 // instantiate LibTorch's wrappers for each signature, at a high cost in compile time.
 using Arguments = c10::ArrayRef<c10::IValue>;
 using Results = std::vector<c10::IValue>;
-using Function = Results (*)(Arguments);
+using Function = Results (*)(Placement*, Arguments);
 
 class StackKernel final : public c10::OperatorKernel {
  public:
@@ -82,7 +31,10 @@ class StackKernel final : public c10::OperatorKernel {
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/,
                   torch::jit::Stack* stack) {
     const size_t count = op.schema().arguments().size();
-    Results results = function_(torch::jit::last(*stack, count));
+    Results results;
+    InRunContext([&](const RunContext& context) {
+      results = function_(context.placement, torch::jit::last(*stack, count));
+    });
     torch::jit::drop(*stack, count);
     std::ranges::move(results, std::back_inserter(*stack));
   }
@@ -106,14 +58,14 @@ int SmallInt(const c10::IValue& value) { return KernelSize(std::max<int64_t>(val
 
 void DefineTorchvisionOperators(torch::Library& library) {
   Define(library, "nms(Tensor dets, Tensor scores, float iou_threshold) -> Tensor",
-         [](Arguments a) -> Results {
-           return {Nms(a[0].toTensor(), a[1].toTensor(), a[2].toDouble())};
+         [](Placement* placement, Arguments a) -> Results {
+           return {Nms(placement, a[0].toTensor(), a[1].toTensor(), a[2].toDouble())};
          });
   Define(library,
          "roi_align(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, "
          "SymInt pooled_width, int sampling_ratio, bool aligned) -> Tensor",
-         [](Arguments a) -> Results {
-           return {RoiAlign(a[0].toTensor(), a[1].toTensor(), a[2].toDouble(), a[3].toInt(),
+         [](Placement* placement, Arguments a) -> Results {
+           return {RoiAlign(placement, a[0].toTensor(), a[1].toTensor(), a[2].toDouble(), a[3].toInt(),
                             a[4].toInt(), a[5].toInt(), a[6].toBool())};
          });
 }
@@ -122,27 +74,27 @@ void DefineOwnOperators(torch::Library& library) {
   Define(library,
          "batched_nms(Tensor boxes, Tensor scores, Tensor? groups, float iou_threshold, "
          "float? min_score=None, int max_kept=0) -> Tensor[]",
-         [](Arguments a) -> Results {
-           return {BatchedNms(a[0].toTensor(), a[1].toTensor(), a[2].toOptional<Tensor>(),
+         [](Placement* placement, Arguments a) -> Results {
+           return {BatchedNms(placement, a[0].toTensor(), a[1].toTensor(), a[2].toOptional<Tensor>(),
                               a[3].toDouble(), a[4].toOptional<double>(), a[5].toInt())};
          });
   Define(library,
          "letterbox(Tensor rgb, int width, int height, int left, int top, bool swap_red_blue, "
          "Tensor(a!) input) -> ()",
-         [](Arguments a) -> Results {
+         [](Placement* placement, Arguments a) -> Results {
            const LetterboxWindow window{
                {SmallInt(a[1]), SmallInt(a[2])}, SmallInt(a[3]), SmallInt(a[4])};
-           Letterbox(a[0].toTensor(), window, a[5].toBool(), a[6].toTensor());
+           Letterbox(placement, a[0].toTensor(), window, a[5].toBool(), a[6].toTensor());
            return {};
          });
   Define(library,
          "yolo_detect(Tensor head, bool has_objectness, int classes, float min_score, "
          "float nms_iou, int max_detections) -> Tensor[]",
-         [](Arguments a) -> Results {
+         [](Placement* placement, Arguments a) -> Results {
            const Tensor& head = a[0].toTensor();
            const YoloFilter filter{static_cast<float>(a[3].toDouble()),
                                    static_cast<float>(a[4].toDouble()), SmallInt(a[5])};
-           return {YoloDetect(head, {a[1].toBool(), SmallInt(a[2])},
+           return {YoloDetect(placement, head, {a[1].toBool(), SmallInt(a[2])},
                               std::vector<YoloFilter>(head.size(0), filter))};
          });
 }
@@ -170,45 +122,45 @@ void DefineCaffe2Operators(torch::Library& library) {
       "float spatial_scale, int pre_nms_topN, int post_nms_topN, float nms_thresh, float min_size, "
       "bool angle_bound_on, int angle_bound_lo, int angle_bound_hi, float clip_angle_thresh, "
       "bool legacy_plus_one",
-      "(Tensor output_0, Tensor output_1)", [](Arguments a) {
-        return Unpack(GenerateProposals(
+      "(Tensor output_0, Tensor output_1)", [](Placement* placement, Arguments a) {
+        return Unpack(GenerateProposals(placement, 
             a[0].toTensor(), a[1].toTensor(), a[2].toTensor(), a[3].toTensor(), a[4].toDouble(),
             a[5].toInt(), a[6].toInt(), a[7].toDouble(), a[8].toDouble(), a[13].toBool()));
       });
   define(
       "CollectRpnProposals(Tensor[] input_list, int rpn_max_level, int rpn_min_level, "
       "int rpn_post_nms_topN",
-      "(Tensor rois)", [](Arguments a) -> Results {
+      "(Tensor rois)", [](Placement* placement, Arguments a) -> Results {
         return {
-            CollectRpnProposals(a[0].toTensorVector(), a[1].toInt(), a[2].toInt(), a[3].toInt())};
+            CollectRpnProposals(placement, a[0].toTensorVector(), a[1].toInt(), a[2].toInt(), a[3].toInt())};
       });
   define(
       "DistributeFpnProposals(Tensor rois, int roi_canonical_scale, int roi_canonical_level, "
       "int roi_max_level, int roi_min_level, bool legacy_plus_one",
       "(Tensor rois_fpn2, Tensor rois_fpn3, Tensor rois_fpn4, Tensor rois_fpn5, "
       "Tensor rois_idx_restore_int32)",
-      [](Arguments a) {
-        return Unpack(DistributeFpnProposals(a[0].toTensor(), a[1].toInt(), a[2].toInt(),
+      [](Placement* placement, Arguments a) {
+        return Unpack(DistributeFpnProposals(placement, a[0].toTensor(), a[1].toInt(), a[2].toInt(),
                                              a[3].toInt(), a[4].toInt(), a[5].toBool()));
       });
   define(
       "RoIAlign(Tensor features, Tensor rois, str order, float spatial_scale, int pooled_h, "
       "int pooled_w, int sampling_ratio, bool aligned",
-      "Tensor", [](Arguments a) -> Results {
+      "Tensor", [](Placement* placement, Arguments a) -> Results {
         RequireNchw("RoIAlign", a[2]);
-        return {RoiAlign(a[0].toTensor(), a[1].toTensor(), a[3].toDouble(), a[4].toInt(),
+        return {RoiAlign(placement, a[0].toTensor(), a[1].toTensor(), a[3].toDouble(), a[4].toInt(),
                          a[5].toInt(), a[6].toInt(), a[7].toBool())};
       });
-  define("BatchPermutation(Tensor X, Tensor indices", "Tensor", [](Arguments a) -> Results {
-    return {BatchPermutation(a[0].toTensor(), a[1].toTensor())};
+  define("BatchPermutation(Tensor X, Tensor indices", "Tensor", [](Placement* placement, Arguments a) -> Results {
+    return {BatchPermutation(placement, a[0].toTensor(), a[1].toTensor())};
   });
   define(
       "BBoxTransform(Tensor rois, Tensor deltas, Tensor im_info, float[] weights, "
       "bool apply_scale, bool rotated, bool angle_bound_on, int angle_bound_lo, "
       "int angle_bound_hi, float clip_angle_thresh, bool legacy_plus_one",
-      "(Tensor output_0, Tensor output_1)", [](Arguments a) {
+      "(Tensor output_0, Tensor output_1)", [](Placement* placement, Arguments a) {
         RefuseRotated("BBoxTransform", a[5]);
-        return Unpack(BboxTransform(a[0].toTensor(), a[1].toTensor(), a[2].toTensor(),
+        return Unpack(BboxTransform(placement, a[0].toTensor(), a[1].toTensor(), a[2].toTensor(),
                                     a[3].toDoubleVector(), a[4].toBool(), a[10].toBool()));
       });
   define(
@@ -219,21 +171,21 @@ void DefineCaffe2Operators(torch::Library& library) {
       "bool output_classes_include_bg_cls, bool legacy_plus_one",
       "(Tensor scores, Tensor boxes, Tensor classes, Tensor batch_splits, Tensor keeps, "
       "Tensor keeps_size)",
-      [](Arguments a) {
+      [](Placement* placement, Arguments a) {
         TORCH_CHECK(!a[6].toBool(),
                     "BoxWithNMSLimit: soft NMS is not supported. Export the model with plain NMS");
         RefuseRotated("BoxWithNMSLimit", a[10]);
-        return Unpack(BoxWithNmsLimit(
+        return Unpack(BoxWithNmsLimit(placement, 
             a[0].toTensor(), a[1].toTensor(), a[2].toTensor(), a[3].toDouble(), a[4].toDouble(),
             a[5].toInt(), a[11].toBool(), a[12].toBool(), a[13].toBool(), a[14].toBool()));
       });
   define("ResizeNearest(Tensor X, str order, float width_scale, float height_scale", "(Tensor Y)",
-         [](Arguments a) -> Results {
+         [](Placement*, Arguments a) -> Results {
            RequireNchw("ResizeNearest", a[1]);
            return {ResizeNearest(a[0].toTensor(), a[2].toDouble(), a[3].toDouble())};
          });
 
-  const Function identity = [](Arguments a) { return Results{a[0]}; };
+  const Function identity = [](Placement*, Arguments a) { return Results{a[0]}; };
   define("AliasWithName(Tensor input, str name, bool is_backward=False", "(Tensor output)",
          identity);
   // A trace made on CUDA puts these around operators that Caffe2 had only for the CPU. Ours run
@@ -244,19 +196,18 @@ void DefineCaffe2Operators(torch::Library& library) {
 
 }  // namespace
 
-void RegisterDeviceKernels(c10::DeviceType type, const kernels::Table& table,
-                           StreamGetter current_stream) {
-  KernelRegistry::Instance().Set(type, table, current_stream);
-}
+}  // namespace boxserve::ops
+
+namespace boxserve {
 
 void RegisterOperators() {
   static std::once_flag once;
-  KernelRegistry::Instance();  // A wrong BOXSERVE_SIMD fails here, not in a request.
+  kernels::cpu::Kernels();  // A wrong BOXSERVE_SIMD fails here, not in a request.
   std::call_once(once, [] {
-    torch::Library& library = NewLibrary("boxserve");
-    DefineOwnOperators(library);
-    DefineTorchvisionOperators(library);
-    DefineCaffe2Operators(library);
+    torch::Library& library = ops::NewLibrary("boxserve");
+    ops::DefineOwnOperators(library);
+    ops::DefineTorchvisionOperators(library);
+    ops::DefineCaffe2Operators(library);
   });
 }
 
@@ -264,74 +215,9 @@ void RegisterExportedOperators() {
   static std::once_flag once;
   RegisterOperators();
   std::call_once(once, [] {
-    DefineTorchvisionOperators(NewLibrary("torchvision"));
-    DefineCaffe2Operators(NewLibrary("_caffe2"));
+    ops::DefineTorchvisionOperators(ops::NewLibrary("torchvision"));
+    ops::DefineCaffe2Operators(ops::NewLibrary("_caffe2"));
   });
 }
 
-Call::Call(Op op, c10::Device device) : op_(op), device_(device) {
-  const KernelRegistry::Entry entry = KernelRegistry::Instance().Get(device.type());
-  table_ = entry.table;
-  if (table_ == nullptr) ThrowNoKernel();
-  if (entry.current_stream != nullptr) stream_ = entry.current_stream(device);
-}
-
-at::Tensor Call::Input(const at::Tensor& tensor, at::ScalarType type) const {
-  return tensor.to(device_, type).contiguous();
-}
-
-at::Tensor Call::Output(at::IntArrayRef sizes, at::ScalarType type) const {
-  at::Tensor output = at::empty(sizes, at::TensorOptions(type).device(device_));
-  if (device_.is_cpu()) PreferHugePages(output.data_ptr(), output.nbytes());
-  return output;
-}
-
-void* Call::Workspace(size_t bytes) {
-  return borrowed_.emplace_back(Output({static_cast<int64_t>(bytes)}, at::kByte)).data_ptr();
-}
-
-const void* Call::UploadBytes(std::span<const std::byte> bytes) {
-  const at::Tensor host = borrowed_.emplace_back(at::empty({std::ssize(bytes)}, at::kByte));
-  std::ranges::copy(bytes, static_cast<std::byte*>(host.data_ptr()));
-  return borrowed_.emplace_back(host.to(device_, at::kByte, /*non_blocking=*/true)).data_ptr();
-}
-
-void Call::ParallelFor(int64_t count, int64_t grain, const Range& body) {
-  at::parallel_for(0, count, grain, body);
-}
-
-void Call::ThrowNoKernel() const {
-  C10_THROW_ERROR(
-      NotImplementedError,
-      c10::str("Could not run 'boxserve::", Name(op_), "' with arguments from the '",
-               c10::DeviceTypeName(device_.type()), "' backend. This build has no such kernel."));
-}
-
-Tensors RunAnywhere(Op op, c10::Device device, CallBody body) {
-  Placement* placement = device.is_cpu() ? nullptr : Placement::Current();
-  if (placement == nullptr) return RunOn(op, device, body);
-  if (!placement->MovesToCpu(op)) {
-    try {
-      return RunOn(op, device, body);
-    } catch (const std::exception& error) {
-      if (!placement->Recovers(op, error)) throw;
-    }
-  }
-  return RunOn(op, c10::kCPU, body);
-}
-
-Tensors Run(Op op, c10::Device device, CallBody body) {
-  Tensors results = RunAnywhere(op, device, body);
-  for (at::Tensor& result : results) {
-    if (result.device() != device) result = result.to(device);
-  }
-  return results;
-}
-
-std::vector<int32_t> ReadCounts(const at::Tensor& counts) {
-  const at::Tensor host = counts.cpu();
-  const auto* first = host.const_data_ptr<int32_t>();
-  return {first, first + host.numel()};
-}
-
-}  // namespace boxserve::ops
+}  // namespace boxserve

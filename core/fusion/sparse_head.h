@@ -10,7 +10,7 @@ namespace boxserve::fusion {
 
 // The anchor-free head of YOLOv8 and YOLO11. It computes the class scores everywhere, and the other
 // branches only around the anchors whose score may pass, which in most photos are one in a hundred.
-struct YoloHead {
+struct SparseHead {
   struct Layer {
     std::shared_ptr<const conv::Convolution> convolution;  // Keeps the size of its input.
     conv::Activation activation = conv::Activation::kNone;
@@ -30,9 +30,11 @@ struct YoloHead {
     std::vector<float> values;
   };
 
-  // Takes one feature map for each level. See ScoreFloor for `floor`.
+  // Takes one feature map for each level. `floor` is RunContext::score_floor.
   Result Run(std::span<const conv::FeatureMap> features, int image_height, float floor,
              const conv::Team& team) const;
+
+  int64_t PackedBytes() const;
 
   std::vector<Level> levels;
   int keypoint_size = 0;  // 2 or 3 (with visibility); 0 passes the extras on as they are.

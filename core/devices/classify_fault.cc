@@ -1,8 +1,10 @@
-#include "core/devices/fault.h"
+#include "core/devices/classify_fault.h"
 
 #include <algorithm>
 #include <array>
 #include <string_view>
+
+#include "kernels/kernels.h"
 
 namespace boxserve {
 namespace {
@@ -18,36 +20,44 @@ struct Rule {
 
 using enum FaultKind;
 
+// Starts the errors that LibTorch passes on from the CUDA runtime and driver.
+constexpr std::string_view kCuda = "CUDA ";
+
 // The first match decides. The texts are those of LibTorch 2.10 and CUDA 12.9.
 constexpr auto kRules = std::to_array<Rule>({
     // The caching allocator, the driver, and libraries that allocate for themselves.
-    {"CUDA out of memory", "", kOutOfMemory},
-    {"CUDA ", "error: out of memory", kOutOfMemory},
+    {kCuda, "out of memory", kOutOfMemory},
+    // Before it reports that, the allocator asks NVML who holds the memory, and asserts that it is
+    // told. A MIG instance, or a container, may refuse.
+    {"NVML_SUCCESS == ", "CUDACachingAllocator", kOutOfMemory},
     {"", "CUBLAS_STATUS_ALLOC_FAILED", kOutOfMemory},
     {"", "CUBLAS_STATUS_NOT_INITIALIZED", kOutOfMemory},
     {"", "CUDNN_STATUS_ALLOC_FAILED", kOutOfMemory},
     {"", "CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED", kOutOfMemory},
 
+    {"", "DefaultCPUAllocator: ", kHostOutOfMemory},
+    {"std::bad_alloc", "", kHostOutOfMemory},
+
     // The errors after which, by CUDA's manual, the process must be started again.
-    {"CUDA ", "an illegal memory access was encountered", kSticky},
-    {"CUDA ", "an illegal instruction was encountered", kSticky},
-    {"CUDA ", "device-side assert triggered", kSticky},
-    {"CUDA ", "unspecified launch failure", kSticky},
-    {"CUDA ", "the launch timed out and was terminated", kSticky},
-    {"CUDA ", "misaligned address", kSticky},
-    {"CUDA ", "hardware stack error", kSticky},
-    {"CUDA ", "invalid program counter", kSticky},
-    {"CUDA ", "operation not supported on global/shared address space", kSticky},
-    {"CUDA ", "uncorrectable ECC error encountered", kSticky},
-    {"CUDA ", "uncorrectable NVLink error detected", kSticky},
-    {"CUDA ", "Invalid access of peer GPU memory over nvlink or a hardware error", kSticky},
-    {"CUDA ", "tensor memory not completely freed", kSticky},
-    {"CUDA ", "the MPS client has been terminated by the server", kSticky},
-    {"CUDA ", "an async error has occured in external entity", kSticky},
-    // A card that has fallen off the bus, or a driver that was reset or unloaded.
-    {"CUDA ", "error: unknown error", kSticky},
-    {"CUDA ", "context is destroyed", kSticky},
-    {"CUDA ", "driver shutting down", kSticky},
+    {kCuda, "an illegal memory access was encountered", kSticky},
+    {kCuda, "an illegal instruction was encountered", kSticky},
+    {kCuda, "device-side assert triggered", kSticky},
+    {kCuda, "unspecified launch failure", kSticky},
+    {kCuda, "the launch timed out and was terminated", kSticky},
+    {kCuda, "misaligned address", kSticky},
+    {kCuda, "hardware stack error", kSticky},
+    {kCuda, "invalid program counter", kSticky},
+    {kCuda, "operation not supported on global/shared address space", kSticky},
+    {kCuda, "uncorrectable ECC error encountered", kSticky},
+    {kCuda, "uncorrectable NVLink error detected", kSticky},
+    {kCuda, "Invalid access of peer GPU memory over nvlink or a hardware error", kSticky},
+    {kCuda, "tensor memory not completely freed", kSticky},
+    {kCuda, "the MPS client has been terminated by the server", kSticky},
+    {kCuda, "an async error has occured in external entity", kSticky},
+    // A GPU that has fallen off the bus, or a driver that was reset or unloaded.
+    {kCuda, "unknown error", kSticky},
+    {kCuda, "context is destroyed", kSticky},
+    {kCuda, "driver shutting down", kSticky},
 
     {"cutlassF: no kernel found to launch", "", kNoAttentionKernel},
     {"No available kernel. Aborting execution", "", kNoAttentionKernel},
@@ -61,16 +71,16 @@ constexpr auto kRules = std::to_array<Rule>({
     {"CUDA error: CUBLAS_STATUS_NOT_SUPPORTED", "CUDA_R_16", kNoPrecision},
 
     {"Could not run '", "' with arguments from the 'CUDA' backend", kNoKernel},
-    {"CUDA ", "no kernel image is available for execution on the device", kNoKernel},
-    {"CUDA ", "invalid device function", kNoKernel},
-    {"CUDA ", "named symbol not found", kNoKernel},
-    {"CUDA ", "device kernel image is invalid", kNoKernel},
-    {"CUDA ", "the provided PTX was compiled with an unsupported toolchain", kNoKernel},
-    {"CUDA ", "a PTX JIT compilation failed", kNoKernel},
-    {"CUDA ", "too many resources requested for launch", kNoKernel},
+    {kCuda, "no kernel image is available for execution on the device", kNoKernel},
+    {kCuda, "invalid device function", kNoKernel},
+    {kCuda, "named symbol not found", kNoKernel},
+    {kCuda, "device kernel image is invalid", kNoKernel},
+    {kCuda, "the provided PTX was compiled with an unsupported toolchain", kNoKernel},
+    {kCuda, "a PTX JIT compilation failed", kNoKernel},
+    {kCuda, "too many resources requested for launch", kNoKernel},
     // It comes of one input's shape, so a smaller batch may cure it.
-    {"CUDA ", "invalid configuration argument", kLibrary},
-    {"CUDA ", "error: operation not supported", kNoKernel},
+    {kCuda, "invalid configuration argument", kLibrary},
+    {kCuda, "operation not supported", kNoKernel},
     {"nvrtc: error", "", kNoKernel},
     {"PyTorch is not linked with support for cuda devices", "", kNoKernel},
 
@@ -123,15 +133,26 @@ Unwrapped Unwrap(std::string_view text) {
 std::string_view WithoutAdvice(std::string_view line) {
   for (const std::string_view advice :
        {" This could be because the operator doesn't exist", " Including non-PyTorch memory",
-        " Of the allocated memory", " If reserved but unallocated", " when calling `"}) {
+        " Of the allocated memory", " If reserved but unallocated", " when calling `", ", please report a bug"}) {
     line = line.substr(0, line.find(advice));
   }
   return line;
 }
 
+// One of our kernels did not start. `text` is the CUDA runtime's own.
+Fault ClassifyLaunch(std::string_view text) {
+  const auto* rule = std::ranges::find_if(
+      kRules, [&](const Rule& rule) { return rule.start == kCuda && Holds(text, rule.phrase); });
+  return {rule != kRules.end() ? rule->kind : kLibrary, std::string(text)};
+}
+
 }  // namespace
 
 Fault ClassifyFault(const std::exception& error) {
+  if (const auto* typed = dynamic_cast<const FaultError*>(&error)) return typed->fault();
+  if (dynamic_cast<const kernels::LaunchError*>(&error) != nullptr) {
+    return ClassifyLaunch(error.what());
+  }
   const Unwrapped unwrapped = Unwrap(error.what());
   const std::string_view line = FirstLine(unwrapped.message);
   const auto* rule = std::ranges::find_if(kRules, [&](const Rule& rule) {

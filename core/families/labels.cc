@@ -1,0 +1,42 @@
+#include "core/families/labels.h"
+
+#include <regex>
+
+#include "core/base/error.h"
+
+namespace boxserve {
+namespace {
+
+// "0" is what a map from class ids gives the background by leaving it out.
+bool NamesBackground(const std::string& label) {
+  static const std::regex kNames(R"([\W_]*(background|bg|back.?ground.?class|n/a|none|0)[\W_]*)",
+                                 std::regex::icase);
+  constexpr size_t kLongest = 32;
+  return label.size() <= kLongest && std::regex_match(label, kNames);
+}
+
+}  // namespace
+
+std::vector<std::string> LabelsByClass(std::vector<std::string> labels, int class_count,
+                                       bool first_is_background) {
+  const auto given = static_cast<int>(labels.size());
+  if (given == 0 || class_count == 0 || given == class_count) return labels;
+  if (!first_is_background) {
+    throw Error(Code::kFailedPrecondition,
+                "The model has {} classes, but {} labels. Give one for each class as `labels` in "
+                "its YAML.",
+                class_count, given);
+  }
+  // A list that starts at the background lines up with the ids, wherever it ends.
+  if (NamesBackground(labels.front()) || given > class_count) return labels;
+  if (given < class_count - 1) {
+    throw Error(Code::kFailedPrecondition,
+                "The model has {} classes besides the background, but {} labels. Give one for "
+                "each class as `labels` in its YAML, or a map from class ids, which start at 1.",
+                class_count - 1, given);
+  }
+  labels.insert(labels.begin(), "__background__");
+  return labels;
+}
+
+}  // namespace boxserve

@@ -1,0 +1,23 @@
+#include "core/formats/source.h"
+
+#include <algorithm>
+
+#include "core/formats/torchscript/script_file.h"
+
+namespace boxserve {
+
+bool GraphFacts::HasClass(std::string_view start) const {
+  return std::ranges::any_of(classes, [&](const auto& name) { return name.starts_with(start); });
+}
+
+bool GraphFacts::HasPackage(std::string_view package) const {
+  const std::string start = std::string(package) + ".";
+  return std::ranges::any_of(modules,
+                             [&](const auto& name) { return (name + ".").starts_with(start); });
+}
+
+std::unique_ptr<Source> OpenSource(const std::filesystem::path& file, std::stop_token stop) {
+  return OpenScriptFile(file, std::move(stop));
+}
+
+}  // namespace boxserve

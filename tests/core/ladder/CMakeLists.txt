@@ -1,0 +1,5 @@
+boxserve_sources_of(sources boxserve_ladder)
+list(APPEND sources ${BOXSERVE_ROOT}core/scheduling/device_threads.cc)
+set(cases device_threads_test.cc ladder_test.cc replica_test.cc)
+boxserve_test(ladder_test SANITIZE thread SOURCES ${cases} ${sources} LIBRARIES boxserve_api)
+boxserve_compile_together(ladder_test all ${cases} ${sources})

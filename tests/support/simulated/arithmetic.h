@@ -1,0 +1,30 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/stack.h>
+
+#include "tests/support/simulated/card.h"
+
+// Where a GPU's arithmetic differs from the CPU's. Every tensor here is on the host.
+namespace boxserve::simulated {
+
+// The arguments of aten::_convolution. Its flags are its own, and overrule the process's.
+struct ConvolutionCall {
+  at::Tensor input, weight, bias;
+  c10::IntArrayRef stride, padding, dilation;
+  bool transposed;
+  c10::IntArrayRef output_padding;
+  int64_t groups;
+  bool benchmark, allow_tf32;
+};
+
+// As cuDNN would, plan cache included.
+at::Tensor Convolve(Card& card, const ConvolutionCall& call);
+
+// Rounds a matrix product's factors to TF32, if the process's flag lets cuBLAS.
+void RoundFactors(const Card& card, std::string_view op, torch::jit::Stack& arguments);
+
+// Puts the result out by a tenth, if `op` is one of the card's wrong ones.
+void SpoilIfWrong(const Card& card, std::string_view op, torch::jit::Stack& results);
+
+}  // namespace boxserve::simulated
