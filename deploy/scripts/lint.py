@@ -9,6 +9,8 @@ import tidy
 
 ROOT = Path(__file__).resolve().parents[2]
 CPP_SUFFIXES = (".cc", ".h", ".cu", ".cuh")
+# What a release froze cannot be edited, whatever a later linter wants.
+FROZEN = "tests/releases/v"
 TYPED_PYTHON = ("clients/python/src", "clients/comfyui", "deploy/scripts")
 
 
@@ -16,7 +18,8 @@ def project_files() -> list[str]:
     listed = subprocess.check_output(
         ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"], cwd=ROOT, text=True
     )
-    return [name for name in listed.split("\0") if (ROOT / name).is_file()]
+    names = (name for name in listed.split("\0") if not name.startswith(FROZEN))
+    return [name for name in names if (ROOT / name).is_file()]
 
 
 def check(command: list[str], files: list[str]) -> bool:

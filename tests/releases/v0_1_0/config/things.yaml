@@ -1,0 +1,2 @@
+precision: fp16
+labels: [one, two, three]

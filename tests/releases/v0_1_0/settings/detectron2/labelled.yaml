@@ -1,0 +1,5 @@
+family: detectron2
+labels: [rectangle, ellipse, triangle]
+min_size: 256
+max_size: 448
+color: bgr

@@ -1,0 +1,2 @@
+min_size: 0
+min_score: 0.1

@@ -1,0 +1,1 @@
+labels: labels/no-final-newline.txt

@@ -1,0 +1,1 @@
+labels: labels/utf8.txt

@@ -1,0 +1,3 @@
+labels:
+  2: bird
+  0: cat

@@ -1,0 +1,2 @@
+﻿labels: [café, 顔, bird]
+max_detections: 2
