@@ -38,6 +38,10 @@ def test_lints_clean():
         ({"tls": {"clientCaSecretName": "ca"}}, "needs tls.secretName"),
         ({"autoscaling": {"enabled": True, "targetCpuPercent": 0}}, "targetQueueDepth"),
         ({"autoscaling": {"enabled": True, "minReplicas": 9}}, "above autoscaling.maxReplicas"),
+        ({"autoscaling": {"targetCpuPercent": "80%"}}, "/autoscaling/targetCpuPercent"),
+        ({"models": {"load": "lazy"}}, "/models/load"),
+        ({"models": {"memoryLimit": "512m"}}, "/models/memoryLimit"),
+        ({"server": {"stallTimeout": 120}}, "/server/stallTimeout"),
         ({"monitoring": {"alerts": {"enabled": True}}}, "serviceMonitor.enabled"),
     ],
 )
@@ -63,6 +67,61 @@ def test_gpu_values_choose_the_cuda_image_and_reach_the_scheduler():
     assert [each["key"] for each in spec["tolerations"]] == ["spot", "nvidia.com/gpu"]
     assert "initContainers" not in spec
     assert "nvidia" not in json.dumps(objects["Pod/boxserve-test"]["spec"]["containers"])
+
+
+@pytest.mark.parametrize(
+    ("gpu", "given", "expected"),
+    [
+        (False, {}, {"cpu": 80}),
+        (False, {"targetQueueDepth": 0.5}, {"cpu": 80, "queue": "0.5"}),
+        (False, {"targetCpuPercent": None, "targetQueueDepth": 2}, {"queue": "2"}),
+        (True, {}, {"queue": "4"}),
+        (True, {"targetQueueDepth": 9}, {"queue": "9"}),
+        (True, {"targetCpuPercent": 0}, {"queue": "4"}),
+        (True, {"targetCpuPercent": 60}, {"cpu": 60}),
+        (True, {"targetQueueDepth": 0}, {"cpu": 80}),
+        (True, {"targetCpuPercent": 60, "targetQueueDepth": 9}, {"cpu": 60, "queue": "9"}),
+    ],
+)
+def test_gpu_pods_scale_on_their_queue_unless_told_otherwise(gpu, given, expected):
+    objects = render({"gpu": {"enabled": gpu}, "autoscaling": {"enabled": True, **given}})
+    targets = {}
+    for metric in objects["HorizontalPodAutoscaler/boxserve"]["spec"]["metrics"]:
+        if metric["type"] == "Resource":
+            targets["cpu"] = metric["resource"]["target"]["averageUtilization"]
+        else:
+            targets["queue"] = metric["pods"]["target"]["averageValue"]
+    assert targets == expected
+
+
+def server_flags(values):
+    return set(server_pod(render(values))["spec"]["containers"][0]["args"])
+
+
+def test_loading_and_stall_settings_are_passed_only_when_set():
+    values = {
+        "gpu": {"enabled": True, "precision": "tf32"},
+        "models": {"load": "on-demand", "memoryLimit": "1.5Gi"},
+        "server": {"stallTimeout": "30s"},
+    }
+    unset = server_flags({"gpu": {"enabled": True}})
+    assert server_flags(values) - unset == {
+        "--precision=tf32",
+        "--load=on-demand",
+        "--model-memory-limit=1.5Gi",
+        "--stall-timeout=30s",
+    }
+    assert not [flag for flag in unset if flag.startswith(("--load", "--model-mem", "--stall"))]
+
+
+def test_secrets_are_mounted_so_that_the_kubelet_updates_them():
+    values = {"tls": {"secretName": "a", "clientCaSecretName": "b"}, "token": {"secretName": "c"}}
+    spec = server_pod(render(values))["spec"]
+    secrets = {volume["name"] for volume in spec["volumes"] if "secret" in volume}
+    mounts = [each for each in spec["containers"][0]["volumeMounts"] if each["name"] in secrets]
+    assert [set(mount) for mount in mounts] == [{"name", "mountPath", "readOnly"}] * 3
+    paths = [flag.partition("=")[2] for flag in server_flags(values) - server_flags({})]
+    assert {path.rpartition("/")[0] for path in paths} == {mount["mountPath"] for mount in mounts}
 
 
 def test_default_values_ask_for_no_gpu_and_name_only_the_users_images():

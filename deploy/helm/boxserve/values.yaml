@@ -35,6 +35,11 @@ models:
   default: ""
   # Each model's YAML, by name, such as {yolo11n: {min_score: 0.4}}.
   config: {}
+  # on-demand loads each model at its first request. Empty is the server's default, eager.
+  load: ""
+  # Loaded models beyond this much, such as 2Gi, are evicted, least recently used first. Keep it
+  # well below resources.limits.memory. Empty sets no limit.
+  memoryLimit: ""
 
 gpu:
   enabled: false
@@ -42,6 +47,7 @@ gpu:
   resourceName: nvidia.com/gpu
   # Often "nvidia", where that is not the nodes' default runtime.
   runtimeClassName: ""
+  # fp32, tf32, fp16 or bf16.
   precision: fp32
   # Restart a pod that has lost its GPU. Otherwise it serves from the CPU until it is replaced.
   restartWhenLost: true
@@ -57,11 +63,14 @@ server:
   fallback: true
   # A gRPC client looks for new pods whenever a connection ends.
   maxConnectionAgeSeconds: 60
+  # How long a GPU or a model may be stuck on one run. Empty is the server's default, 2m.
+  stallTimeout: ""
   logFormat: json
   # Other flags of `boxserve serve`, such as --max-batch=16.
   extraArgs: []
   extraEnv: []
 
+# Running pods take up changes to these three Secrets.
 tls:
   # A Secret with tls.crt and tls.key. Turns TLS on for gRPC and HTTP.
   secretName: ""
@@ -100,10 +109,11 @@ autoscaling:
   enabled: false
   minReplicas: 1
   maxReplicas: 8
-  # Of the CPU request. 0 turns it off.
-  targetCpuPercent: 80
-  # Waiting requests for each pod; needs a custom metrics adapter. 0 turns it off.
-  targetQueueDepth: 0
+  # Of the CPU request. 0 turns it off. auto is 80, but off for GPU pods that scale on their queue.
+  targetCpuPercent: auto
+  # Waiting requests for each pod; needs a custom metrics adapter. 0 turns it off. auto is off, but
+  # 4 for GPU pods that are given no CPU target.
+  targetQueueDepth: auto
   behavior: {}
 
 disruptionBudget:

@@ -1,5 +1,5 @@
-# Grows on CPU use or on waiting requests. Needs the Prometheus Operator and a custom metrics
-# adapter.
+# Grows on waiting requests, and without a GPU on CPU use too. Needs the Prometheus Operator and a
+# custom metrics adapter.
 autoscaling:
   enabled: true
   minReplicas: 2

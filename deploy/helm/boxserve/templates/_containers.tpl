@@ -10,6 +10,15 @@
 - --max-connection-age={{ int $server.maxConnectionAgeSeconds }}s
 - --shutdown-delay={{ int .Values.rollout.shutdownDelaySeconds }}s
 - --log-format={{ $server.logFormat }}
+{{- with $server.stallTimeout }}
+- --stall-timeout={{ . }}
+{{- end }}
+{{- with .Values.models.load }}
+- --load={{ . }}
+{{- end }}
+{{- with .Values.models.memoryLimit }}
+- --model-memory-limit={{ . }}
+{{- end }}
 {{- if .Values.gpu.enabled }}
 {{- /* Not "auto": a GPU that was asked for and is absent is counted, and raises an alert. */}}
 - --device=cuda

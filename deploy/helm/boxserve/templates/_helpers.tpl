@@ -80,7 +80,8 @@ tolerations: {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- end }}
 
-{{/* Takes (list VOLUME SECRET KEY...). Only the named keys are mounted. */}}
+{{/* Takes (list VOLUME SECRET KEY...). Only the named keys are mounted. Mount it whole: the
+kubelet never updates a subPath, so a renewed certificate would not arrive. */}}
 {{- define "boxserve.secretVolume" -}}
 - name: {{ index . 0 }}
   secret:
@@ -89,6 +90,21 @@ tolerations: {{- toYaml . | nindent 2 }}
       {{- range slice . 2 }}
       - {key: {{ quote . }}, path: {{ quote . }}}
       {{- end }}
+{{- end }}
+
+{{/* The autoscaler's targets as YAML, with each "auto" settled. 0 is off. */}}
+{{- define "boxserve.scalingTargets" -}}
+{{- $cpu := .Values.autoscaling.targetCpuPercent | default 0 }}
+{{- $queue := .Values.autoscaling.targetQueueDepth | default 0 }}
+{{- $cpuIsAuto := kindIs "string" $cpu }}
+{{- /* A GPU pod's CPU says little about its load. */}}
+{{- if kindIs "string" $queue }}
+{{- $queue = ternary 4 0 (and .Values.gpu.enabled (or $cpuIsAuto (empty $cpu))) }}
+{{- end }}
+{{- if $cpuIsAuto }}
+{{- $cpu = ternary 0 80 (and .Values.gpu.enabled (not (empty $queue))) }}
+{{- end }}
+{{- toYaml (dict "cpuPercent" $cpu "queueDepth" $queue) }}
 {{- end }}
 
 {{/* Mistakes that the schema cannot explain well. */}}
@@ -111,7 +127,8 @@ tolerations: {{- toYaml . | nindent 2 }}
 {{- fail "the three server.ports must differ." }}
 {{- end }}
 {{- with .Values.autoscaling }}
-{{- if and .enabled (not .targetCpuPercent) (not .targetQueueDepth) }}
+{{- $targets := include "boxserve.scalingTargets" $ | fromYaml }}
+{{- if and .enabled (not $targets.cpuPercent) (not $targets.queueDepth) }}
 {{- fail "autoscaling needs autoscaling.targetCpuPercent or autoscaling.targetQueueDepth." }}
 {{- end }}
 {{- if and .enabled (gt (int .minReplicas) (int .maxReplicas)) }}

@@ -1,5 +1,6 @@
 {{- with .Values.autoscaling }}
 {{- if .enabled }}
+{{- $targets := include "boxserve.scalingTargets" $ | fromYaml }}
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata: {{- include "boxserve.metadata" (list $ "" dict) | nindent 2 }}
@@ -11,13 +12,13 @@ spec:
   minReplicas: {{ .minReplicas }}
   maxReplicas: {{ .maxReplicas }}
   metrics:
-    {{- with .targetCpuPercent }}
+    {{- with $targets.cpuPercent }}
     - type: Resource
       resource:
         name: cpu
         target: {type: Utilization, averageUtilization: {{ . }}}
     {{- end }}
-    {{- with .targetQueueDepth }}
+    {{- with $targets.queueDepth }}
     - type: Pods
       pods:
         metric: {name: boxserve_queue_depth}
