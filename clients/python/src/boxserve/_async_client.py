@@ -6,21 +6,21 @@ import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Sequence
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 from ._client import check_many, raise_if_error
 from ._errors import Error
 from ._images import ImageLike
 from ._records import Device, Model
 from ._results import Detections
-from ._routing import Attempts, BaseClient
+from ._routing import Attempts, BaseClient, Route
+from ._stream_errors import BLANK_IMAGE, StreamErrors
 from ._transport import DetectOptions, Detector, Request, T, make_request
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
 Images: TypeAlias = "Iterable[ImageLike] | AsyncIterable[ImageLike]"
-_Route = TypeVar("_Route")
 
 
 class AsyncClient(BaseClient):
@@ -82,9 +82,16 @@ class AsyncClient(BaseClient):
         check_many(frames, concurrency)
         streams = [transport.open_stream() for transport in self._transports]
         results = self._in_order(streams, frames, concurrency, timeout, options)
+        errors = StreamErrors()
         try:
             async with contextlib.aclosing(results):
                 async for result in results:
+                    errors.add(result)
+                    if errors.needs_check:
+                        (blank,) = await self.detect_many(
+                            [BLANK_IMAGE], return_errors=True, timeout=timeout, **options
+                        )
+                        errors.check(blank)
                     yield result
         finally:
             for stream in streams:
@@ -118,15 +125,15 @@ class AsyncClient(BaseClient):
 
     async def _call(
         self,
-        routes: Sequence[_Route],
-        start: Callable[[_Route, float | None], Future[T]],
+        routes: Sequence[Route],
+        send: Callable[[Route, float | None], Future[T]],
         timeout: float | None,
     ) -> T:
         attempts = Attempts(self, routes, timeout)
         while True:
-            route, left = attempts.next()
+            future, left = attempts.start(send)
             try:
-                return await asyncio.wait_for(asyncio.wrap_future(start(route, left)), left)
+                return await asyncio.wait_for(asyncio.wrap_future(future), left)
             except asyncio.TimeoutError:
                 raise attempts.expired() from None
             except Error as error:

@@ -9,19 +9,18 @@ import queue
 import threading
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from ._errors import Error
 from ._images import ImageLike
 from ._records import Device, Model
 from ._results import Detections
-from ._routing import Attempts, BaseClient
+from ._routing import Attempts, BaseClient, Route
+from ._stream_errors import BLANK_IMAGE, StreamErrors
 from ._transport import DetectOptions, Detector, Request, T, make_request
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
-
-_Route = TypeVar("_Route")
 
 
 class Client(BaseClient):
@@ -84,13 +83,24 @@ class Client(BaseClient):
     ) -> Generator[Detections | Error, None, None]:
         """Yields each frame's result in order, as soon as it is ready. The frames may be endless.
 
-        A frame that fails yields its Error, and the stream goes on. `frames` is read on another
-        thread, at most `concurrency` ahead of the caller. `timeout` is for each frame.
+        A frame that fails yields its Error, and the stream goes on. An Error that every frame would
+        get, as for a mistyped model or label, is raised once it repeats. `frames` is read on
+        another thread, at most `concurrency` ahead of the caller. `timeout` is for each frame.
         """
         check_many(frames, concurrency)
         streams = [transport.open_stream() for transport in self._transports]
+        results = self._in_order(streams, frames, concurrency, timeout, options)
+        errors = StreamErrors()
         try:
-            yield from self._in_order(streams, frames, concurrency, timeout, options)
+            with contextlib.closing(results):
+                for result in results:
+                    errors.add(result)
+                    if errors.needs_check:
+                        (blank,) = self.detect_many(
+                            [BLANK_IMAGE], return_errors=True, timeout=timeout, **options
+                        )
+                        errors.check(blank)
+                    yield result
         finally:
             for stream in streams:
                 stream.close()
@@ -127,8 +137,8 @@ class Client(BaseClient):
 
     def _call(
         self,
-        routes: Sequence[_Route],
-        start: Callable[[_Route, float | None], Future[T]],
+        routes: Sequence[Route],
+        send: Callable[[Route, float | None], Future[T]],
         timeout: float | None,
         abandoned: Future[Any] | None = None,
     ) -> T:
@@ -136,8 +146,7 @@ class Client(BaseClient):
         attempts = Attempts(self, routes, timeout)
         abandoned = abandoned or Future()
         while not abandoned.done():
-            route, left = attempts.next()
-            future = start(route, left)
+            future, left = attempts.start(send)
             try:
                 concurrent.futures.wait([future, abandoned], left, "FIRST_COMPLETED")
                 if not future.done():

@@ -9,8 +9,8 @@ from typing import Any
 
 from PIL import Image, ImageDraw, ImageFont
 
+from ._detection import Detection
 from ._images import Encoded, Raw, pillow_pixels
-from ._results import Detection
 
 _MASK_OPACITY = 100  # Of 255.
 _VISIBLE_KEYPOINT_SCORE = 0.5

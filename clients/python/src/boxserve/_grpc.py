@@ -16,10 +16,12 @@ import grpc
 import numpy as np
 from google.protobuf.json_format import MessageToDict
 
+from ._detection import Detection, Mask
 from ._errors import Error, from_status
 from ._images import Raw
+from ._keepalive import PING_INTERVAL, PING_TIMEOUT
 from ._records import Device, Execution, Model, from_json
-from ._results import Detection, Detections, Mask, gather
+from ._results import Detections, gather
 from ._transport import Request, T, Tls, is_loopback, settle
 from .v1 import detection_pb2 as pb
 from .v1.detection_pb2_grpc import DetectionServiceStub
@@ -35,6 +37,13 @@ _CHANNEL_OPTIONS = {
     "grpc.initial_reconnect_backoff_ms": 100,
     "grpc.max_reconnect_backoff_ms": 1000,
     "grpc.use_local_subchannel_pool": 1,
+    # Drops the connection to a frozen server, which takes it out of round_robin.
+    "grpc.keepalive_time_ms": round(PING_INTERVAL * 1000),
+    "grpc.keepalive_permit_without_calls": 1,
+    "grpc.http2.max_pings_without_data": 0,
+    # Releases of gRPC differ in which of these two ends the wait for a ping's answer.
+    "grpc.keepalive_timeout_ms": round(PING_TIMEOUT * 1000),
+    "grpc.http2.ping_timeout_ms": round(PING_TIMEOUT * 1000),
 }
 
 
@@ -60,6 +69,15 @@ class GrpcTransport:
     def detect(self, request: Request, timeout: float | None) -> Future[Detections]:
         read = functools.partial(_read_response, request)
         return self._call(self._stub.Detect, _write_request(request), timeout, read)
+
+    def is_silent(self) -> bool:
+        try:
+            self._channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=PING_TIMEOUT)
+        except grpc.RpcError as error:
+            return error.code() is grpc.StatusCode.DEADLINE_EXCEEDED
+        except ValueError:  # The channel was closed meanwhile.
+            pass
+        return False
 
     def open_stream(self) -> GrpcStream:
         start = functools.partial(self._stub.DetectStream, metadata=self._metadata)

@@ -18,10 +18,12 @@ from urllib.parse import SplitResult, quote, unquote, urlencode, urlsplit
 
 import numpy as np
 
+from ._detection import Detection, Mask
 from ._errors import Error, from_status
 from ._images import Raw
+from ._keepalive import PING_TIMEOUT, HttpKeepalive
 from ._records import Device, Execution, Model, from_json
-from ._results import Detection, Detections, Mask, gather
+from ._results import Detections, gather
 from ._transport import Request, T, Tls, is_loopback, settle
 
 _CONNECT_TIMEOUT = 10.0
@@ -53,6 +55,10 @@ class HttpTransport:
         self._headers = {"Connection": "close"}
         if token:
             self._headers["Authorization"] = f"Bearer {token}"
+        self._unavailable = f"boxserve is not available over HTTP at {self._address}"
+        self._keepalive = HttpKeepalive(
+            self.is_silent, f"{self._unavailable}: it has stopped answering, even to /healthz."
+        )
 
     def detect(self, request: Request, timeout: float | None) -> Future[Detections]:
         query, image = dict(request.fields), request.image
@@ -65,6 +71,17 @@ class HttpTransport:
             query.update(width=image.width, height=image.height, format=image.format)
         path = "/v1/detect?" + urlencode(query, doseq=True, quote_via=quote)
         return self._call(path, image.data, timeout, functools.partial(_read_response, request))
+
+    def is_silent(self) -> bool:
+        try:
+            connection, prefix, headers = self._route(PING_TIMEOUT)
+            with contextlib.closing(connection):
+                connection.request("GET", f"{prefix}/healthz", headers=headers)
+                connection.getresponse().close()
+        except (OSError, http.client.HTTPException) as error:
+            # A server that is stopping refuses connections, and still answers the calls it has.
+            return isinstance(error, TimeoutError)
+        return False
 
     def open_stream(self) -> HttpTransport:
         return self
@@ -98,8 +115,7 @@ class HttpTransport:
                 response, content = self._exchange(path, body, timeout, future)
             except (OSError, http.client.HTTPException) as error:
                 reason = f"{type(error).__name__}: {str(error)[:200]!r}"
-                message = f"boxserve is not available over HTTP at {self._address}: {reason}"
-                raise Error("UNAVAILABLE", message) from error
+                raise Error("UNAVAILABLE", f"{self._unavailable}: {reason}") from error
             if response.status != http.client.OK:
                 raise self._error(response, content)
             try:
@@ -109,6 +125,7 @@ class HttpTransport:
                 raise Error("UNKNOWN", message) from error
 
         threading.Thread(target=settle, args=[future, outcome], daemon=True).start()
+        self._keepalive.watch(future)
         return future
 
     def _exchange(
@@ -121,7 +138,7 @@ class HttpTransport:
             headers["Content-Type"] = "application/octet-stream"
         with contextlib.closing(connection):
             connection.connect()
-            # A socket's timeout is for each read. The caller ends the whole call by cancelling.
+            # A socket's timeout is for each read. Ending the future ends the whole call.
             connection.sock.settimeout(None)
             future.add_done_callback(functools.partial(_hang_up, connection.sock))
             # A server may refuse a request and hang up before it has all been sent.
@@ -157,10 +174,9 @@ class HttpTransport:
         return error
 
 
-def _hang_up(connection: socket.socket, future: Future[Any]) -> None:
-    if future.cancelled():
-        with contextlib.suppress(OSError):
-            connection.shutdown(socket.SHUT_RDWR)
+def _hang_up(connection: socket.socket, _: Future[Any]) -> None:
+    with contextlib.suppress(OSError):  # It is closed already if the server answered.
+        connection.shutdown(socket.SHUT_RDWR)
 
 
 def _tls_context(tls: Tls) -> ssl.SSLContext:

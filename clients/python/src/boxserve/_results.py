@@ -8,12 +8,13 @@ import io
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ._detection import Detection, Mask
 from ._images import Encoded, ImageLike, Raw, snapshot
 from ._records import Execution
 
@@ -22,37 +23,6 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _PREVIEW_SIDE = 1024
-
-
-@dataclass(frozen=True, eq=False)
-class Mask:
-    """A mask over a window of the picture, as sent: runs of background and object."""
-
-    x: int
-    y: int
-    width: int
-    height: int
-    runs: NDArray[np.uint32] = field(repr=False)
-
-    def window(self) -> NDArray[np.bool_]:
-        """The window's pixels, [height, width]."""
-        is_object = np.arange(len(self.runs)) % 2 == 1
-        return np.repeat(is_object, self.runs.astype(np.intp)).reshape(self.height, self.width)
-
-    def add_to(self, canvas: NDArray[Any]) -> None:
-        """Sets the object's pixels to 1 in an array of the picture's size."""
-        canvas[self.y : self.y + self.height, self.x : self.x + self.width][self.window()] = 1
-
-
-class Detection(NamedTuple):
-    """One face or object. `box` is x1, y1, x2, y2, and each keypoint is x, y, score."""
-
-    box: Sequence[float]
-    score: float
-    class_id: int
-    label: str
-    keypoints: Sequence[Sequence[float]]
-    mask: Mask | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

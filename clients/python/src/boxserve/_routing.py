@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import random
 import re
 import time
-from collections.abc import Sequence
-from typing import Generic, TypeVar
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Any, Generic, TypeVar
 from urllib.parse import urlsplit
 
 from ._errors import Error
-from ._transport import Tls, Transport
+from ._keepalive import AddressHealth
+from ._transport import T, Tls, Transport
 
 _FIRST_BACKOFF = 0.1
 _LONGEST_BACKOFF = 5.0
-# For this long an address that was unavailable is tried last, so that few calls wait for it.
-_REST = 5.0
+# For at least this long an address that was unavailable is tried last.
+_COOLDOWN = 5.0
 
-_Route = TypeVar("_Route")
+Route = TypeVar("Route")
 
 
 class BaseClient:
@@ -57,11 +60,23 @@ class BaseClient:
         self._timeout = _checked_timeout(timeout)
         self._retries = retries
         self._turns = itertools.count(random.randrange(len(self._addresses)))
-        self._resting_until = [0.0] * len(self._addresses)
+        self._health = [AddressHealth(transport.is_silent) for transport in self._transports]
         self._closed = False
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {', '.join(self._addresses)}>"
+
+    def _next_order(self) -> list[int]:
+        """The indexes of the addresses, as the next call tries them: healthy ones first."""
+        if len(self._health) == 1:
+            return [0]
+        healthy: list[int] = []
+        suspect: list[int] = []
+        for index, health in enumerate(self._health):
+            health.ping_if_due()
+            (healthy if health.is_healthy else suspect).append(index)
+        turn = next(self._turns)
+        return _rotated(healthy, turn) + _rotated(suspect, turn)
 
     def _close(self) -> None:
         self._closed = True
@@ -69,36 +84,41 @@ class BaseClient:
             transport.close()
 
 
-class Attempts(Generic[_Route]):
+class Attempts(Generic[Route]):
     """One call's course through a client's addresses. `routes` has an entry for each of them."""
 
-    def __init__(self, client: BaseClient, routes: Sequence[_Route], timeout: float | None) -> None:
+    def __init__(self, client: BaseClient, routes: Sequence[Route], timeout: float | None) -> None:
         self._client = client
         self._routes = routes
         self._timeout = client._timeout if timeout is None else _checked_timeout(timeout)
-        now = time.monotonic()
-        self._deadline = now + self._timeout
+        self._deadline = time.monotonic() + self._timeout
         self._failures = 0
-        resting = [i for i, until in enumerate(client._resting_until) if until > now]
-        ready = [i for i in range(len(routes)) if i not in resting]
-        first = next(client._turns) % max(len(ready), 1)
-        self._order = ready[first:] + ready[:first] + resting
+        self._order = client._next_order()
 
-    def next(self) -> tuple[_Route, float | None]:
-        """Where the next attempt goes, and the seconds that it may take."""
+    def start(
+        self, send: Callable[[Route, float | None], Future[T]]
+    ) -> tuple[Future[T], float | None]:
+        """Starts the next attempt. Returns it, and the seconds that it may take."""
         if self._client._closed:
             raise Error("CANCELLED", "the client is closed.")
         left = self._deadline - time.monotonic()
         if left <= 0:
             raise self.expired()
-        return self._routes[self._index], left if math.isfinite(left) else None
+        limit = left if math.isfinite(left) else None
+        attempt = send(self._routes[self._index], limit)
+        health = self._client._health[self._index]
+        attempt.add_done_callback(functools.partial(_suspect_if_cancelled, health))
+        return attempt, limit
 
     def pause_after(self, error: Error) -> float:
         """The seconds to wait before the next attempt. Raises the error if there is to be none."""
         # Without a hint, RESOURCE_EXHAUSTED means a request that will always be too large.
         overloaded = error.code == "RESOURCE_EXHAUSTED" and error.retry_after is not None
         if error.code == "UNAVAILABLE":
-            self._client._resting_until[self._index] = time.monotonic() + _REST
+            self._client._health[self._index].suspect(_COOLDOWN)
+        elif error.code == "DEADLINE_EXCEEDED":
+            self._client._health[self._index].suspect()
+            raise error
         elif not overloaded:
             raise error
         self._failures += 1
@@ -119,6 +139,17 @@ class Attempts(Generic[_Route]):
     @property
     def _index(self) -> int:
         return self._order[self._failures % len(self._order)]
+
+
+def _rotated(indexes: list[int], turn: int) -> list[int]:
+    first = turn % max(len(indexes), 1)
+    return indexes[first:] + indexes[:first]
+
+
+def _suspect_if_cancelled(health: AddressHealth, attempt: Future[Any]) -> None:
+    # A caller with a timeout of its own, such as asyncio.wait_for, never meets our deadline.
+    if attempt.cancelled():
+        health.suspect()
 
 
 def _checked_timeout(timeout: float) -> float:

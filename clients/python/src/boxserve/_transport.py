@@ -128,6 +128,9 @@ class Detector(Protocol):
 class Transport(Detector, Protocol):
     """The way to one address."""
 
+    def is_silent(self) -> bool:
+        """Pings the server, and blocks. True if neither an answer nor a refusal comes in time."""
+
     def open_stream(self) -> Detector: ...
 
     def models(self, timeout: float | None) -> Future[list[Model]]: ...
