@@ -1,5 +1,6 @@
 """`list`, `pull` and the demo, as programs, against a stand-in for Hugging Face."""
 
+import hashlib
 import os
 import re
 import subprocess
@@ -8,6 +9,7 @@ import sys
 import pytest
 from PIL import Image
 
+from boxserve.models.catalogue import CATALOGUE
 from tests.export.conftest import extra_file, tree
 from tests.support.data import ROOT
 from tests.support.loopback import site
@@ -81,6 +83,28 @@ def test_pull_downloads_once_and_then_works_offline(python, hub, tmp_path):
     hub.shutdown()
     hub.server_close()
     assert "up to date" in python(*MODELS, "pull", "face_yolov8n", "--to", "models").stderr
+
+
+def test_an_export_records_the_revision_that_was_pulled(python, hub, tmp_path):
+    hub.files[YOLO11N] = checkpoint("yolo11n").read_bytes()
+    commit = hashlib.sha1(hub.files[YOLO11N]).hexdigest()  # As the stand-in names it.
+
+    result = python(*MODELS, "pull", "yolo11n", "--to=.", "--size=128")
+
+    assert commit in result.stderr
+    record = extra_file(tmp_path / "yolo11n.torchscript", "download.json")
+    assert record == {"repository": "Ultralytics/YOLO11", "revision": commit}
+
+
+def test_a_pinned_model_comes_from_its_commit_whatever_main_holds(python, hub):
+    entry = CATALOGUE["detr-resnet-50"]
+    assert re.fullmatch("[0-9a-f]{40}", entry.revision)
+    pinned = f"/{entry.repository}/resolve/{entry.revision}/config.json"
+    hub.files |= {pinned: b"{}", pinned.replace(entry.revision, "main"): b"{ }"}
+
+    python(*MODELS, "pull", "detr-resnet-50", "--to=.")
+
+    assert hub.downloads == [pinned]
 
 
 def test_pull_names_what_it_could_not_get_and_does_not_retry_a_dead_hub(python, hub):

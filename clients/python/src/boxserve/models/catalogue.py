@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from boxserve.models.errors import INSTALL_ADVICE, ExportError, first_line, say
-from boxserve.models.exporting import SUFFIX, Options, export_detr, export_ultralytics
+from boxserve.models.exporting import SUFFIX, Download, Options, export_detr, export_ultralytics
 from boxserve.models.settings import restrain_libraries
 
 
@@ -14,6 +14,8 @@ class Entry(NamedTuple):
     licence: str
     repository: str
     files: tuple[str, ...]
+    # A commit, so that every pull gives the same weights. A branch gives whatever it holds now.
+    revision: str = "main"
 
 
 _YOLO11_SIZES = {"n": "nano", "s": "small", "m": "medium", "l": "large", "x": "extra large"}
@@ -36,16 +38,17 @@ CATALOGUE = {
         "Apache-2.0",
         "facebook/detr-resnet-50",
         ("config.json", "preprocessor_config.json", "model.safetensors"),
+        revision="1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b",
     ),
 }
 
 
-def _connection_error(repository: str, file: str) -> Exception | None:
+def _connection_error(entry: Entry) -> Exception | None:
     """Asks the hub once. A download would retry a dead connection for half a minute or more."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
     try:
-        get_hf_file_metadata(hf_hub_url(repository, file))
+        get_hf_file_metadata(hf_hub_url(entry.repository, entry.files[0], revision=entry.revision))
     # Its errors share no base class: some are its own, some the HTTP library's.
     except Exception as error:
         return None if hasattr(error, "response") else error
@@ -60,11 +63,11 @@ def _download(entry: Entry) -> Path:
     except ModuleNotFoundError as error:
         raise ExportError(f"{error}. {INSTALL_ADVICE}.") from error
 
-    offline = _connection_error(entry.repository, entry.files[0])
+    offline = _connection_error(entry)
     paths: list[Path] = []
     for file in entry.files:
         # The cache names a snapshot's folder after its commit, which all the files must share.
-        commit = paths[0].parent.name if paths else None
+        commit = paths[0].parent.name if paths else entry.revision
         try:
             path = hf_hub_download(
                 entry.repository, file, revision=commit, local_files_only=offline is not None
@@ -87,7 +90,9 @@ def pull(name: str, destination: Path, options: Options) -> None:
     entry, target = CATALOGUE[name], destination / f"{name}{SUFFIX}"
     say(f"Pulling {name} from {entry.repository}. Licence: {entry.licence}")
     first = _download(entry)
+    download = Download(entry.repository, revision=first.parent.name)
+    say(f"Got revision {download.revision}")
     if first.suffix == ".pt":
-        export_ultralytics(first, target, options)
+        export_ultralytics(first, target, options, download)
     else:
-        export_detr(first.parent, target, options)
+        export_detr(first.parent, target, options, download)

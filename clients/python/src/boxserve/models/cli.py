@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from boxserve.models import exporting
-from boxserve.models.architectures import ARCHITECTURES
+from boxserve.models.architectures import ARCHITECTURES, STARTING_POINTS
 from boxserve.models.catalogue import CATALOGUE, pull
 from boxserve.models.errors import ExportError, say
 from boxserve.models.exporting import SUFFIX, Options
@@ -29,7 +29,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="boxserve-models", description="Makes the model files that boxserve serves."
     )
-    parser.set_defaults(trust=False, size=None)
+    parser.set_defaults(trust=False, size=None, trained_from=None)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, text: str) -> argparse.ArgumentParser:
@@ -49,6 +49,11 @@ def _parser() -> argparse.ArgumentParser:
     exporter.add_argument("--name", type=_name, help="serve it under this name")
     exporter.add_argument(
         "--weights", type=Path, metavar="FILE", help="torchvision: a state dict to load"
+    )
+    exporter.add_argument(
+        "--trained-from",
+        choices=STARTING_POINTS,
+        help="with --weights: whether training began with COCO's weights or with weights=None",
     )
     exporter.add_argument(
         "--labels", type=Path, metavar="FILE", help="torchvision, .pt2: one line for each class id"
@@ -96,6 +101,8 @@ def _export(arguments: argparse.Namespace, options: Options) -> int:
     def target(default_name: str) -> Path:
         return Path(arguments.to, f"{arguments.name or default_name}{SUFFIX}")
 
+    if options.trained_from and not weights:
+        raise ExportError("--trained-from goes with --weights.")
     if arguments.source in ARCHITECTURES:
         exporting.export_torchvision(source.name, target(source.name), options, weights, labels)
     elif not source.exists():
@@ -125,7 +132,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments, others = parser.parse_known_args(argv)
     if others and arguments.command != "serve":
         parser.error(f"unrecognized arguments: {' '.join(others)}")
-    options = Options(trust=arguments.trust, size=arguments.size)
+    options = Options(
+        trust=arguments.trust, size=arguments.size, trained_from=arguments.trained_from
+    )
     try:
         if arguments.command == "list":
             _list()

@@ -69,7 +69,8 @@ def convert(folder: Path, *, size: int | None) -> Export:
         local_files_only=True,
         use_safetensors=True,
         dtype=torch.float32,
-        attn_implementation="sdpa",
+        # Not for the backbone: transformers' own ResNet has no attention, and refuses the setting.
+        attn_implementation={"": "sdpa"},
         output_loading_info=True,
     )
     if missing := sorted(loading["missing_keys"]):

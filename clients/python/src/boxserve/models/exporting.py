@@ -1,6 +1,7 @@
 """Exports one model of any kind, unless its export is up to date."""
 
 import contextlib
+import dataclasses
 import json
 import warnings
 from collections.abc import Callable, Iterator
@@ -12,6 +13,15 @@ from boxserve.models.errors import INSTALL_ADVICE, ExportError, first_line, say
 from boxserve.models.settings import restrain_libraries
 
 SUFFIX = ".torchscript"
+_DOWNLOAD_FILE = "download.json"
+
+
+@dataclass(frozen=True)
+class Download:
+    """Where on Hugging Face a checkpoint came from. Its export records this."""
+
+    repository: str
+    revision: str
 
 
 @dataclass(frozen=True)
@@ -20,6 +30,8 @@ class Options:
     trust: bool = False
     # The longer side for YOLO, the shorter for the others. None keeps the model's own.
     size: int | None = None
+    # For a torchvision state dict, one of STARTING_POINTS. None goes by what the file shows.
+    trained_from: str | None = None
 
 
 @contextlib.contextmanager
@@ -39,13 +51,23 @@ def _blaming(source: object) -> Iterator[None]:
         raise ExportError(f"{source}: it cannot be exported: {first_line(error)}") from error
 
 
-def _refresh(target: Path, origin: str, convert: Callable[[], archive.Export]) -> None:
+def _refresh(
+    target: Path,
+    origin: str,
+    convert: Callable[[], archive.Export],
+    download: Download | None = None,
+) -> None:
+    record = {_DOWNLOAD_FILE: json.dumps(dataclasses.asdict(download))} if download else {}
+    if download:
+        origin = archive.fingerprint([], origin, record)
     if archive.is_current(target, origin):
         say(f"{target} is up to date")
         return
     say(f"Exporting {target}")
     restrain_libraries()
-    difference = archive.write(convert(), target, origin)
+    export = convert()
+    export.extra_files.update(record)
+    difference = archive.write(export, target, origin)
     megabytes = target.stat().st_size / 1e6
     say(f"Wrote {target}: {megabytes:.1f} MB, within {difference:.0e} of the original")
 
@@ -56,7 +78,9 @@ def _lines(path: Path | None) -> list[str] | None:
     return [line.strip() for line in path.read_text("utf-8-sig").strip().splitlines()]
 
 
-def export_ultralytics(checkpoint: Path, target: Path, options: Options) -> None:
+def export_ultralytics(
+    checkpoint: Path, target: Path, options: Options, download: Download | None = None
+) -> None:
     def convert() -> archive.Export:
         from boxserve.models import yolo
 
@@ -64,10 +88,12 @@ def export_ultralytics(checkpoint: Path, target: Path, options: Options) -> None
 
     with _blaming(checkpoint):
         sniff.refuse_unless_ultralytics(checkpoint)
-        _refresh(target, archive.fingerprint([checkpoint], options.size), convert)
+        _refresh(target, archive.fingerprint([checkpoint], options.size), convert, download)
 
 
-def export_detr(folder: Path, target: Path, options: Options) -> None:
+def export_detr(
+    folder: Path, target: Path, options: Options, download: Download | None = None
+) -> None:
     def convert() -> archive.Export:
         from boxserve.models import detr
 
@@ -78,7 +104,7 @@ def export_detr(folder: Path, target: Path, options: Options) -> None:
         if kind != "detr":
             raise ExportError(f"its model_type is '{kind}', but only 'detr' is exported")
         files = sorted([*folder.glob("*.json"), *folder.glob("*.safetensors")])
-        _refresh(target, archive.fingerprint(files, options.size), convert)
+        _refresh(target, archive.fingerprint(files, options.size), convert, download)
 
 
 def export_torchvision(
@@ -92,14 +118,20 @@ def export_torchvision(
         from boxserve.models import torchvision_models
 
         return torchvision_models.convert(
-            name, weights=weights, labels=_lines(labels), trust=options.trust, size=options.size
+            name,
+            weights=weights,
+            labels=_lines(labels),
+            trust=options.trust,
+            size=options.size,
+            trained_from=options.trained_from,
         )
 
     with _blaming(weights or name):
         if weights:
             sniff.refuse_unless_pytorch(weights)
         files = [path for path in (weights, labels) if path]
-        _refresh(target, archive.fingerprint(files, name, options.size), convert)
+        start = [options.trained_from] if weights else []
+        _refresh(target, archive.fingerprint(files, name, options.size, *start), convert)
 
 
 def export_program(source: Path, target: Path, options: Options, labels: Path | None) -> None:

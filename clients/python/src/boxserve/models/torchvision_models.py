@@ -7,8 +7,7 @@ from typing import Any
 import torch
 from torchvision.models import get_model, get_model_weights
 
-from boxserve.models import untrusted
-from boxserve.models.architectures import ARCHITECTURES
+from boxserve.models import torchvision_weights
 from boxserve.models.archive import Export
 from boxserve.models.compare import compare
 from boxserve.models.errors import ExportError
@@ -16,32 +15,8 @@ from boxserve.models.errors import ExportError
 # These scale to 160 by an exact factor. torchvision works out the factor in single precision when
 # scripted and in double when not, so other sizes may be resized one pixel apart.
 _SHAPES = [(1, 128, 180), (2, 110, 80)]
-
-
-def _read_state_dict(path: Path, trust: bool) -> dict[str, torch.Tensor]:
-    saved = torch.load(path, "cpu", weights_only=False) if trust else untrusted.read(path)
-    if isinstance(saved, torch.nn.Module):
-        saved = saved.state_dict()
-    if not isinstance(saved, dict):
-        raise ExportError(f"{path} holds no state dict. Save `model.state_dict()`")
-    # Training scripts nest it beside the optimiser's, and DistributedDataParallel prefixes it.
-    nested = (saved.get(key) for key in ("model", "state_dict", "model_state_dict"))
-    state = next((value for value in nested if isinstance(value, dict)), saved)
-    return {str(key).removeprefix("module."): value for key, value in state.items()}
-
-
-def _from_state_dict(name: str, path: Path, trust: bool) -> tuple[Any, int]:
-    state, classifier = _read_state_dict(path, trust), ARCHITECTURES[name]
-    if classifier.key not in state:
-        raise ExportError(f"{path} is for another architecture: it lacks {classifier.key}")
-    classes = len(state[classifier.key]) // classifier.rows_per_class
-    model = get_model(name, weights=None, weights_backbone=None, num_classes=classes)
-    try:
-        model.load_state_dict(state)
-    except RuntimeError as error:
-        cause = str(error).splitlines()[1].strip()[:200]
-        raise ExportError(f"{path} is for another architecture: {cause}") from error
-    return model, classes
+# Keypoint R-CNN spends 7 GFLOP on each one.
+_MOST_RCNN_DETECTIONS = 10
 
 
 def _pretrained(name: str, weights: Any) -> Any:
@@ -59,27 +34,39 @@ def _unthresholded(model: Any, pictures: torch.Tensor) -> list[torch.Tensor]:
     model.transform.min_size, model.transform.max_size = (160,), 256
     if hasattr(model, "rpn"):
         model.rpn.score_thresh, model.rpn._post_nms_top_n = 0.0, {"testing": 50}
+        model.roi_heads.detections_per_img = _MOST_RCNN_DETECTIONS
     output = model(list(pictures))
     results = output[1] if isinstance(output, tuple) else output
     return [result[key].reshape(1, 1, -1) for result in results for key in sorted(result)]
 
 
 def convert(
-    name: str, *, weights: Path | None, labels: list[str] | None, trust: bool, size: int | None
+    name: str,
+    *,
+    weights: Path | None,
+    labels: list[str] | None,
+    trust: bool,
+    size: int | None,
+    trained_from: str | None = None,
 ) -> Export:
     published = get_model_weights(name).DEFAULT
     coco = published.meta["categories"]
+    coco_keypoints = len(published.meta.get("keypoint_names", ()))
     if weights:
-        model, classes = _from_state_dict(name, weights, trust)
+        saved = torchvision_weights.read(name, weights, trust=trust, trained_from=trained_from)
+        model = torchvision_weights.rebuild(saved)
+        original = torchvision_weights.as_torchvision_loads_it(saved)
+        classes, keypoints = saved.class_count, saved.keypoint_count
     else:
-        model, classes = _pretrained(name, published), len(coco)
+        model = original = _pretrained(name, published)
+        classes, keypoints = len(coco), coco_keypoints
     if labels is not None and len(labels) != classes:
         raise ExportError(
             f"it has {classes} classes, but --labels has {len(labels)} lines. "
             "Give one line for each class id from 0, the background included"
         )
     description: dict[str, object] = {"family": "torchvision"}
-    if labels or classes == len(coco):
+    if labels or (classes, keypoints) == (len(coco), coco_keypoints):
         description["labels"] = labels or coco
 
     transform = model.transform
@@ -93,7 +80,7 @@ def convert(
         torch.jit.script(model.eval().requires_grad_(False)),
         {"boxserve.json": json.dumps(description)},
         lambda exported: compare(
-            lambda pictures: _unthresholded(model, pictures),
+            lambda pictures: _unthresholded(original.eval(), pictures),
             lambda pictures: _unthresholded(exported, pictures),
             _SHAPES,
         ),
