@@ -57,7 +57,7 @@ class Detector:
             if detailer_hook is not None:
                 region = detailer_hook.post_crop_region(width, height, box, region)
             rows, columns = slice(region[1], region[3]), slice(region[0], region[2])
-            # A copy, or each face in a crowd would keep a mask of the whole picture alive.
+            # A copy, or each face in a crowd would keep a mask of the whole image alive.
             mask = masks.single(found, detection, dilation)[rows, columns].copy()
             crop = image[:, rows, columns]
             elements.append(SEG(crop, mask, detection.score, region, box, detection.label))
@@ -79,7 +79,7 @@ class Detector:
     def _find(self, image: torch.Tensor, threshold: float) -> boxserve.Detections:
         if image.ndim != 4 or len(image) != 1:
             raise ValueError(
-                f"A detector takes one picture as [1, H, W, C], not {list(image.shape)}. "
+                f"A detector takes one image as [1, H, W, C], not {list(image.shape)}. "
                 "Put an Image Batch to Image List node before it."
             )
         with server.connect() as client:

@@ -31,14 +31,14 @@ def paint(canvas: NDArray[np.float32], detection: boxserve.Detection, dilation: 
 def single(
     found: boxserve.Detections, detection: boxserve.Detection, dilation: int
 ) -> NDArray[np.float32]:
-    """One detection's mask, of the picture's size."""
+    """One detection's mask, of the image's size."""
     canvas = np.zeros((found.image_height, found.image_width), np.float32)
     paint(canvas, detection, dilation)
     return canvas
 
 
 def union(found: boxserve.Detections, dilation: int) -> NDArray[np.float32]:
-    """Every detection's mask in one, of the picture's size."""
+    """Every detection's mask in one, of the image's size."""
     canvas = np.zeros((found.image_height, found.image_width), np.float32)
     for detection in found:
         paint(canvas, detection, dilation)

@@ -56,16 +56,16 @@ class DetectorProvider(_Node):
 
 
 class Detect(_Node):
-    DESCRIPTION = "Finds faces or objects in a batch of pictures. It needs no other node pack."
+    DESCRIPTION = "Finds faces or objects in a batch of images. It needs no other node pack."
     RETURN_TYPES = ("MASK", "IMAGE", "MASK", "IMAGE", "STRING")
     RETURN_NAMES = ("masks", "crops", "crop_masks", "preview", "json")
     OUTPUT_IS_LIST = (False, True, True, False, False)
     OUTPUT_TOOLTIPS = (
-        "One mask a picture: outlines from a segmentation model, else boxes.",
+        "One mask for each image: outlines from a segmentation model, else boxes.",
         "A list of every detection, cut out. If there is none, the nodes it feeds are skipped.",
         "The mask of each crop.",
-        "The pictures with the detections drawn on them.",
-        "For each picture, its size and its boxes, scores, labels and keypoints.",
+        "The images with the detections drawn on them.",
+        "For each image, its size and its boxes, scores, labels and keypoints.",
     )
 
     @classmethod
@@ -82,7 +82,7 @@ class Detect(_Node):
                 "model": _model_input(),
                 "threshold": number("FLOAT", 0.5, 0, 1, "Keeps what scores above this."),
                 "labels": ("STRING", labels),
-                "max_detections": number("INT", 100, 1, 1000, "The most to keep in a picture."),
+                "max_detections": number("INT", 100, 1, 1000, "The most to keep in an image."),
                 "dilation": number("INT", 0, 0, 512, "Grows masks by a square of this side."),
                 "crop_margin": number("FLOAT", 0.25, 0, 10, "Around a crop, in sizes of its box."),
             },
@@ -114,10 +114,10 @@ class Detect(_Node):
             )
 
         crops, crop_masks = [], []
-        for picture, found in zip(image, results, strict=True):
+        for pixels, found in zip(image, results, strict=True):
             regions = found.crop_regions(crop_margin)
             for detection, (x1, y1, x2, y2) in zip(found, regions, strict=True):
-                crops.append(picture[None, y1:y2, x1:x2].clone())
+                crops.append(pixels[None, y1:y2, x1:x2].clone())
                 mask = masks.single(found, detection, dilation)
                 crop_masks.append(torch.from_numpy(mask[None, y1:y2, x1:x2].copy()))
         return (

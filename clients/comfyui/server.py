@@ -1,7 +1,7 @@
 """The way to the server.
 
 Its address and token come from this machine, never from a workflow. Workflows are shared, and are
-saved inside every picture: one could leak the token, or send it and the pictures to a stranger.
+saved inside every image: one could leak the token, or send it and the images to a stranger.
 """
 
 from __future__ import annotations
@@ -92,9 +92,9 @@ def describe(model: str) -> boxserve.Model:
     raise ServerError(f"Press R to refresh the list, then choose a model. The server has: {names}.")
 
 
-def pixels_of(picture: torch.Tensor) -> NDArray[np.uint8]:
-    """The bytes of one [H, W, C] picture, as Impact Pack's own detectors see them."""
-    colors = picture[..., :3].detach().float().cpu().numpy()
+def pixels_of(image: torch.Tensor) -> NDArray[np.uint8]:
+    """The bytes of one [H, W, C] image, as Impact Pack's own detectors see them."""
+    colors = image[..., :3].detach().float().cpu().numpy()
     return np.asarray((np.nan_to_num(colors) * 255).clip(0, 255), np.uint8)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import signal
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -99,6 +100,15 @@ def test_keepalive_moves_waiting_calls_to_another_server(server, victim):
             assert list(pool.map(lambda case: outcomes(*case), cases)) == [{"bbox/things"}] * 12
             for client, _, _ in cases:
                 assert len(client.detect_many([IMAGE] * 4, timeout=15)) == 4
+
+
+def test_a_ping_whose_connection_is_dropped_is_no_sign_of_life():
+    with socket.create_server(("127.0.0.1", 0)) as listening, ThreadPoolExecutor(1) as pool:
+        transport = _grpc.GrpcTransport(f"127.0.0.1:{listening.getsockname()[1]}", None, None)
+        with contextlib.closing(transport):
+            silent = pool.submit(transport.is_silent)
+            listening.accept()[0].close()
+            assert silent.result()
 
 
 def test_pings_are_rarer_than_the_oldest_server_allows():

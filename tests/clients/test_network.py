@@ -2,38 +2,21 @@
 
 import base64
 import contextlib
-import socket
-import socketserver
-import struct
-import threading
 
 import pytest
 
 import boxserve
 from tests.clients.scripted import Scripted, web_server
+from tests.deploy.dns import NameServer
 from tests.support.server import wait_until
 
 
 @contextlib.contextmanager
 def name_server(hosts):
     """Yields the address of a DNS server that gives these hosts for any name."""
-
-    class Handler(socketserver.BaseRequestHandler):
-        def handle(self):
-            query, sender = self.request
-            question = query[12 : query.index(0, 12) + 5]
-            answers = hosts if question[-4:-2] == b"\0\1" else []  # Type A.
-            reply = query[:2] + struct.pack(">5H", 0x8180, 1, len(answers), 0, 0) + question
-            for host in answers:
-                reply += struct.pack(">3HIH", 0xC00C, 1, 1, 60, 4) + socket.inet_aton(host)
-            sender.sendto(reply, self.client_address)
-
-    with socketserver.UDPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield f"127.0.0.1:{server.server_address[1]}"
-        finally:
-            server.shutdown()
+    with NameServer() as server:
+        server.addresses = hosts
+        yield f"127.0.0.1:{server.server_address[1]}"
 
 
 @pytest.fixture(autouse=True)

@@ -66,7 +66,7 @@ def test_an_export_that_fails_its_check_replaces_nothing(saved, tmp_path):
 @pytest.mark.parametrize(
     ("exported", "complaint"),
     [
-        (lambda x: [x.view(1, 3, 8, 8)], "fails on 2 picture"),
+        (lambda x: [x.view(1, 3, 8, 8)], "fails on 2 image"),
         (lambda x: [x[:1]], "gives shapes"),
         (lambda x: [x.flip(0)], "differs"),
         (lambda x: [x * torch.nan], "differs"),

@@ -8,7 +8,7 @@ address=${3:-127.0.0.1:50051}
 
 model=${model//\\/\\\\}
 encoded=$(base64 <"$image" | tr -d '\n')
-# The request goes through standard input, because a picture is too long for an argument.
+# The request goes through standard input, because an image is too long for an argument.
 printf '{"model": "%s", "encoded_image": "%s"}' "${model//\"/\\\"}" "$encoded" |
   grpcurl -plaintext -emit-defaults -max-time 60 -max-msg-sz 268435456 -d @ \
     "$address" boxserve.v1.DetectionService/Detect

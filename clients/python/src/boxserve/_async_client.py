@@ -64,7 +64,7 @@ class AsyncClient(BaseClient):
         timeout: float | None = None,
         **options: Unpack[DetectOptions],
     ) -> list[Any]:
-        """As Client.detect_many. The pictures may also come from an asynchronous iterable."""
+        """As Client.detect_many. The images may also come from an asynchronous iterable."""
         check_many(images, concurrency)
         results = self._in_order(self._transports, images, concurrency, timeout, options)
         async with contextlib.aclosing(results):
@@ -135,9 +135,10 @@ class AsyncClient(BaseClient):
             try:
                 return await asyncio.wait_for(asyncio.wrap_future(future), left)
             except asyncio.TimeoutError:
-                raise attempts.expired() from None
+                failure = attempts.expired()
             except Error as error:
-                await asyncio.sleep(attempts.pause_after(error))
+                failure = error
+            await asyncio.sleep(attempts.pause_after(failure))
 
     async def _in_order(
         self,
@@ -175,7 +176,7 @@ class AsyncClient(BaseClient):
                 result = call if isinstance(call, Error) else await call
                 room.release()
                 yield result
-            await feeder  # Raises what the source of the pictures raised.
+            await feeder  # Raises what the source of the images raised.
         finally:
             feeder.cancel()
             while not started.empty():

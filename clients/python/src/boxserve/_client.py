@@ -63,10 +63,10 @@ class Client(BaseClient):
         timeout: float | None = None,
         **options: Unpack[DetectOptions],
     ) -> list[Any]:
-        """Detects in pictures, `concurrency` at a time, and returns the results in their order.
+        """Detects in images, `concurrency` at a time, and returns the results in their order.
 
-        The first failure is raised, unless `return_errors` puts each in its picture's place.
-        `timeout` is for each picture.
+        The first failure is raised, unless `return_errors` puts each in its image's place.
+        `timeout` is for each image.
         """
         check_many(images, concurrency)
         results = self._in_order(self._transports, images, concurrency, timeout, options)
@@ -166,7 +166,7 @@ class Client(BaseClient):
         timeout: float | None,
         options: DetectOptions,
     ) -> Generator[Detections | Error, None, None]:
-        # The pictures are read on a thread of their own, or a result that is ready would have to
+        # The images are read on a thread of their own, or a result that is ready would have to
         # wait for a camera's next frame.
         room = threading.Semaphore(concurrency)
         started: queue.SimpleQueue[Future[Detections] | BaseException | None] = queue.SimpleQueue()
@@ -213,7 +213,7 @@ class Client(BaseClient):
 
 def check_many(images: object, concurrency: int) -> None:
     if isinstance(images, str | bytes | os.PathLike):
-        raise TypeError("expected several pictures; pass a list, or give one to detect().")
+        raise TypeError("expected several images; pass a list, or give one to detect().")
     if concurrency < 1:
         raise ValueError(f"concurrency must be at least 1, not {concurrency}.")
 

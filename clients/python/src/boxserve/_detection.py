@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Mask:
-    """A mask over a window of the picture, as sent: runs of background and object."""
+    """A mask over a window of the image, as sent: runs of background and object."""
 
     x: int
     y: int
@@ -28,8 +28,13 @@ class Mask:
         return np.repeat(is_object, self.runs.astype(np.intp)).reshape(self.height, self.width)
 
     def add_to(self, canvas: NDArray[Any]) -> None:
-        """Sets the object's pixels to 1 in an array of the picture's size."""
+        """Sets the object's pixels to 1 in an array of the image's size."""
         canvas[self.y : self.y + self.height, self.x : self.x + self.width][self.window()] = 1
+
+
+def read_mask(x: int, y: int, width: int, height: int, runs: Iterable[int]) -> Mask:
+    """The fields of a boxserve.v1.Mask, from either transport."""
+    return Mask(x, y, width, height, np.fromiter(runs, np.uint32))
 
 
 class Detection(NamedTuple):

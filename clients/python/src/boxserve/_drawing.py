@@ -19,26 +19,26 @@ Color = tuple[int, int, int]
 
 
 def open_rgb(image: Encoded | Raw) -> Image.Image:
-    """A new, upright RGB picture."""
+    """A new, upright RGB image."""
     if isinstance(image, Raw):
         mode = "L" if image.format == "gray" else image.format.upper()
-        picture = Image.frombytes(mode, (image.width, image.height), image.data)
+        opened = Image.frombytes(mode, (image.width, image.height), image.data)
     else:
-        picture = Image.fromarray(pillow_pixels(Image.open(io.BytesIO(image.data))))
-    return picture.convert("RGB")
+        opened = Image.fromarray(pillow_pixels(Image.open(io.BytesIO(image.data))))
+    return opened.convert("RGB")
 
 
-def annotate(picture: Image.Image, detections: Iterable[Detection]) -> Image.Image:
-    """Draws on the picture itself, and returns it."""
+def annotate(image: Image.Image, detections: Iterable[Detection]) -> Image.Image:
+    """Draws on the image itself, and returns it."""
     weakest_first = list(detections)[::-1]
     for detection in weakest_first:
         if (mask := detection.mask) and mask.width and mask.height:
             opacity = Image.fromarray(mask.window().astype("uint8") * _MASK_OPACITY)
             window = (mask.x, mask.y, mask.x + mask.width, mask.y + mask.height)
-            picture.paste(_color(detection.class_id), window, opacity)
+            image.paste(_color(detection.class_id), window, opacity)
 
-    pen = ImageDraw.Draw(picture)
-    stroke = max(1, round(max(picture.size) / 400))
+    pen = ImageDraw.Draw(image)
+    stroke = max(1, round(max(image.size) / 400))
     font = _font(max(11, 6 * stroke))
     for detection in weakest_first:
         color = _color(detection.class_id)
@@ -55,10 +55,10 @@ def annotate(picture: Image.Image, detections: Iterable[Detection]) -> Image.Ima
             caption = caption.encode("latin-1", "replace").decode("latin-1")
         _, _, text_width, text_height = pen.textbbox((0, 0), caption, font)
         width, height = text_width + 2 * stroke, text_height + stroke
-        left, top = max(0, min(x1, picture.width - width)), max(0, y1 - height)
+        left, top = max(0, min(x1, image.width - width)), max(0, y1 - height)
         pen.rectangle((left, top, left + width, top + height), fill=_color(detection.class_id))
         pen.text((left + stroke, top), caption, fill="black", font=font)
-    return picture
+    return image
 
 
 def _color(class_id: int) -> Color:

@@ -13,10 +13,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import grpc
-import numpy as np
 from google.protobuf.json_format import MessageToDict
 
-from ._detection import Detection, Mask
+from ._detection import Detection, read_mask
 from ._errors import Error, from_status
 from ._images import Raw
 from ._keepalive import PING_INTERVAL, PING_TIMEOUT
@@ -74,7 +73,8 @@ class GrpcTransport:
         try:
             self._channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=PING_TIMEOUT)
         except grpc.RpcError as error:
-            return error.code() is grpc.StatusCode.DEADLINE_EXCEEDED
+            # UNAVAILABLE is also how keepalive ends a ping that a frozen server left waiting.
+            return error.code().name in ("DEADLINE_EXCEEDED", "UNAVAILABLE")
         except ValueError:  # The channel was closed meanwhile.
             pass
         return False
@@ -241,10 +241,8 @@ def _read_response(request: Request, response: pb.DetectResponse) -> Detections:
 
 
 def _read_detection(found: pb.Detection, with_mask: bool) -> Detection:
-    box, mask = found.box, None
-    if with_mask:
-        sent = found.mask
-        mask = Mask(sent.x, sent.y, sent.width, sent.height, np.fromiter(sent.runs, np.uint32))
+    box, sent = found.box, found.mask
+    mask = read_mask(sent.x, sent.y, sent.width, sent.height, sent.runs) if with_mask else None
     keypoints = [(point.x, point.y, point.score) for point in found.keypoints]
     corners = (box.x1, box.y1, box.x2, box.y2)
     return Detection(corners, found.score, found.class_id, found.label, keypoints, mask)

@@ -16,9 +16,7 @@ from concurrent.futures import Future
 from typing import Any
 from urllib.parse import SplitResult, quote, unquote, urlencode, urlsplit
 
-import numpy as np
-
-from ._detection import Detection, Mask
+from ._detection import Detection, read_mask
 from ._errors import Error, from_status
 from ._images import Raw
 from ._keepalive import PING_TIMEOUT, HttpKeepalive
@@ -220,7 +218,7 @@ def _read_detection(found: dict[str, Any], with_mask: bool) -> Detection:
     if with_mask:
         sent = found.get("mask", {})
         x, y, width, height = (sent.get(key, 0) for key in ("x", "y", "width", "height"))
-        mask = Mask(x, y, width, height, np.array(sent.get("runs", []), np.uint32))
+        mask = read_mask(x, y, width, height, sent.get("runs", []))
     keypoints = [(point["x"], point["y"], point["score"]) for point in found["keypoints"]]
     corners = (box["x1"], box["y1"], box["x2"], box["y2"])
     return Detection(corners, found["score"], found["classId"], found["label"], keypoints, mask)

@@ -1,4 +1,4 @@
-"""Turns whatever holds a picture into what the server takes."""
+"""Turns whatever holds an image into what the server takes."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class Raw:
 
 
 def snapshot(image: ImageLike) -> Encoded | Raw:
-    """Copies a picture, so that the caller may reuse its buffer at once."""
+    """Copies an image, so that the caller may reuse its buffer at once."""
     if isinstance(image, str | os.PathLike):
         try:
             return Encoded(Path(image).read_bytes(), Path(image).absolute())
@@ -64,7 +64,7 @@ def snapshot(image: ImageLike) -> Encoded | Raw:
 
 
 def pillow_pixels(image: PIL.Image.Image) -> NDArray[Any]:
-    """The upright picture as grey, RGB or RGBA bytes."""
+    """The upright image as grey, RGB or RGBA bytes."""
     from PIL import ImageOps
 
     image = ImageOps.exif_transpose(image)
@@ -101,7 +101,7 @@ def _channels_last(array: NDArray[Any]) -> NDArray[Any]:
         raise invalid(f"the image is empty: its shape is {shape}.")
     if array.ndim == 4:
         if len(array) > 1:
-            raise invalid(f"the shape {shape} is a batch of pictures; pass it to detect_many().")
+            raise invalid(f"the shape {shape} is a batch of images; pass it to detect_many().")
         array = array[0]
     if array.ndim == 2:
         return array[:, :, None]

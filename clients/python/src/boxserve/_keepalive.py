@@ -16,6 +16,8 @@ from ._errors import Error
 PING_INTERVAL = 10.0
 # Long enough for a ping that queues behind an upload on a slow link.
 PING_TIMEOUT = 10.0
+# A ping can fail at once, and every call would then start another.
+_PAUSE_BETWEEN_PINGS = 1.0
 
 
 class HttpKeepalive:
@@ -92,6 +94,8 @@ class AddressHealth:
         silent = self._is_silent()
         with self._lock:
             self._pinging = False
+            if silent:
+                self._ping_due = time.monotonic() + _PAUSE_BETWEEN_PINGS
             # A failure since the ping was sent is newer than its answer.
-            if not silent and self._ping_due == due:
+            elif self._ping_due == due:
                 self._ping_due = None

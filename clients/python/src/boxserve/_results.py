@@ -1,4 +1,4 @@
-"""What was found in a picture."""
+"""What was found in an image."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _PREVIEW_SIDE = 1024
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Detections:
-    """The N detections in one picture, by falling score, in pixels of the upright picture.
+    """The N detections in one image, by falling score, in pixels of the upright image.
 
     Attributes:
         boxes: [N, 4] as x1, y1, x2, y2.
@@ -93,15 +93,15 @@ class Detections:
         return f"<Detections by {self.model} in {size}: {counts or 'none'}>"
 
     def draw(self, image: ImageLike | None = None) -> PIL.Image.Image:
-        """The picture that was sent, or another of its size, with everything drawn on it."""
+        """The image that was sent, or another of its size, with everything drawn on it."""
         from ._drawing import annotate
 
-        return annotate(self._picture(image), self)
+        return annotate(self._open(image), self)
 
     def crops(self, image: ImageLike | None = None, *, margin: float = 0) -> list[PIL.Image.Image]:
         """Each box cut out, after each of its edges has moved out by `margin` times its size."""
-        picture = self._picture(image)
-        return [picture.crop(region) for region in self.crop_regions(margin)]
+        opened = self._open(image)
+        return [opened.crop(region) for region in self.crop_regions(margin)]
 
     def crop_regions(self, margin: float = 0) -> list[tuple[int, int, int, int]]:
         """The whole pixels that `crops` cuts out: x1, y1, x2, y2, never empty, ends excluded."""
@@ -140,17 +140,17 @@ class Detections:
         preview.save(file, "JPEG", quality=90)
         return file.getvalue()
 
-    def _picture(self, image: ImageLike | None) -> PIL.Image.Image:
+    def _open(self, image: ImageLike | None) -> PIL.Image.Image:
         from ._drawing import open_rgb
 
         source = self._source if image is None else snapshot(image)
-        picture = open_rgb(snapshot(source) if isinstance(source, Path) else source)
-        if picture.size != (self.image_width, self.image_height):
+        opened = open_rgb(snapshot(source) if isinstance(source, Path) else source)
+        if opened.size != (self.image_width, self.image_height):
             raise ValueError(
-                f"the picture is {picture.width}x{picture.height}, but the detections "
+                f"the image is {opened.width}x{opened.height}, but the detections "
                 f"are for one of {self.image_width}x{self.image_height}."
             )
-        return picture
+        return opened
 
 
 def gather(

@@ -40,7 +40,7 @@ class Tls:
 
 @dataclass(frozen=True)
 class Tiling:
-    """How a picture is cut into tiles, which finds small objects. None leaves it to the server.
+    """How an image is cut into tiles, which finds small objects. None leaves it to the server.
 
     Attributes:
         tile_size: A tile's side in pixels of the original.
@@ -66,7 +66,7 @@ class DetectOptions(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Request:
-    """A picture, and those of DetectRequest's other fields that are set."""
+    """An image, and those of DetectRequest's other fields that are set."""
 
     image: Encoded | Raw
     fields: dict[str, Any]
@@ -129,7 +129,7 @@ class Transport(Detector, Protocol):
     """The way to one address."""
 
     def is_silent(self) -> bool:
-        """Pings the server, and blocks. True if neither an answer nor a refusal comes in time."""
+        """Pings the server, and blocks. True if it may be frozen, so that a call would hang."""
 
     def open_stream(self) -> Detector: ...
 

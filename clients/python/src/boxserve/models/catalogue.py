@@ -1,10 +1,9 @@
 """The models that `pull` knows, all from Hugging Face."""
 
-import difflib
 from pathlib import Path
 from typing import NamedTuple
 
-from boxserve.models.errors import INSTALL_ADVICE, ExportError, first_line, say
+from boxserve.models.errors import INSTALL_ADVICE, ExportError, did_you_mean, first_line, say
 from boxserve.models.exporting import SUFFIX, Download, Options, export_detr, export_ultralytics
 from boxserve.models.settings import restrain_libraries
 
@@ -84,8 +83,7 @@ def _download(entry: Entry) -> Path:
 
 def pull(name: str, destination: Path, options: Options) -> None:
     if name not in CATALOGUE:
-        near = difflib.get_close_matches(name, CATALOGUE, n=1)
-        hint = f" Did you mean {near[0]}?" if near else ""
+        hint = did_you_mean(name, CATALOGUE)
         raise ExportError(f"'{name}' is not in the catalogue.{hint} See `boxserve-models list`.")
     entry, target = CATALOGUE[name], destination / f"{name}{SUFFIX}"
     say(f"Pulling {name} from {entry.repository}. Licence: {entry.licence}")

@@ -1,14 +1,13 @@
 """The command line."""
 
 import argparse
-import difflib
 from collections.abc import Sequence
 from pathlib import Path
 
 from boxserve.models import exporting
 from boxserve.models.architectures import ARCHITECTURES, STARTING_POINTS
 from boxserve.models.catalogue import CATALOGUE, pull
-from boxserve.models.errors import ExportError, say
+from boxserve.models.errors import ExportError, did_you_mean, say
 from boxserve.models.exporting import SUFFIX, Options
 from boxserve.models.folder import export_folder, serve_folder
 
@@ -90,8 +89,7 @@ def _list() -> None:
 def _no_such_source(source: str) -> ExportError:
     if source in CATALOGUE:
         return ExportError(f"there is no file {source}. Use `boxserve-models pull {source}`.")
-    near = difflib.get_close_matches(source, ARCHITECTURES, n=1)
-    hint = f" Did you mean {near[0]}?" if near else ""
+    hint = did_you_mean(source, ARCHITECTURES)
     return ExportError(f"{source} is not a file, a folder or a torchvision detector.{hint}")
 
 

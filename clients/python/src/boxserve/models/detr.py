@@ -16,7 +16,7 @@ _SHAPES = [(1, 256, 320), (2, 211, 133), (3, 96, 171)]
 
 
 class _Unpadded(torch.nn.Module):
-    """DETR for pictures that fill their batch, whose attention therefore needs no mask.
+    """DETR for images that fill their batch, whose attention therefore needs no mask.
 
     Without one, scaled_dot_product_attention can use its fastest kernels.
     """
@@ -81,8 +81,8 @@ def convert(folder: Path, *, size: int | None) -> Export:
         unpadded = _Unpadded(model.requires_grad_(False)).eval()
         module = torch.jit.trace(unpadded, probe(2, 160, 192), check_trace=False)
 
-    def original(pictures: torch.Tensor) -> list[torch.Tensor]:
-        output = model(pictures)
+    def original(images: torch.Tensor) -> list[torch.Tensor]:
+        output = model(images)
         return [output.logits.mT, output.pred_boxes.mT]
 
     return Export(

@@ -1,6 +1,8 @@
 """What the user is told."""
 
+import difflib
 import sys
+from collections.abc import Iterable
 
 TRUST_ADVICE = "If you trust its author to run code on this machine, pass --trust"
 INSTALL_ADVICE = "Use `./run exec boxserve-models`, or `pip install 'boxserve[export]'`"
@@ -13,6 +15,12 @@ class ExportError(Exception):
 def first_line(error: BaseException) -> str:
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence to append, or nothing if no name is near."""
+    near = difflib.get_close_matches(name, known, n=1)
+    return f" Did you mean {near[0]}?" if near else ""
 
 
 def say(message: str) -> None:

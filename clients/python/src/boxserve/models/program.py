@@ -8,7 +8,7 @@ import torch
 import torchvision  # noqa: F401  (registers torchvision::nms)
 
 from boxserve.models.archive import Export
-from boxserve.models.compare import compare, probe
+from boxserve.models.compare import as_list, compare, probe
 from boxserve.models.errors import ExportError
 from boxserve.models.program_archive import vetted_copy
 
@@ -23,8 +23,8 @@ class _Head(torch.nn.Module):
         super().__init__()
         self.network = network
 
-    def forward(self, pictures: torch.Tensor) -> Any:
-        output = self.network(pictures)
+    def forward(self, images: torch.Tensor) -> Any:
+        output = self.network(images)
         while isinstance(output, (tuple, list)):
             if len(output) == 2 and all(map(torch.is_tensor, output)):
                 return tuple(output)
@@ -32,16 +32,12 @@ class _Head(torch.nn.Module):
         return output
 
 
-def _tensors(output: Any) -> list[Any]:
-    return list(output) if isinstance(output, tuple) else [output]
-
-
 def _example(program: Any) -> torch.Tensor:
     """An input of the shape that the program was exported with; a free batch is one."""
     names = program.graph_signature.user_inputs
     inputs = [node.meta["val"] for node in program.graph.nodes if node.name in names]
     if len(names) != 1 or getattr(inputs[0], "ndim", 0) != 4 or inputs[0].shape[1] != 3:
-        raise ExportError("it must take one argument, pictures of [batch, 3, height, width]")
+        raise ExportError("it must take one argument, images of [batch, 3, height, width]")
     batch, _, *sides = inputs[0].shape
     height, width = (side if isinstance(side, int) else side.node.hint for side in sides)
     return probe(batch if isinstance(batch, int) else 1, height, width).to(inputs[0].dtype)
@@ -74,7 +70,7 @@ def convert(path: Path, *, labels: list[str] | None, trust: bool) -> Export:
     example = _example(program)
     original = _Head(program.module(check_guards=False))
     with torch.no_grad():
-        _refuse_unless_yolo(_tensors(original(example)))
+        _refuse_unless_yolo(as_list(original(example)))
         module = torch.jit.trace(_Head(_traceable(program)), example, check_trace=False)
     # A program refuses eval(), and its graph has its mode baked in anyway.
     module.eval()
@@ -87,7 +83,7 @@ def convert(path: Path, *, labels: list[str] | None, trust: bool) -> Export:
 
     def network(model: Any) -> Any:
         # Mirrored, so that a value which the trace took from the example would show.
-        return lambda pictures: _tensors(model(pictures.flip(3).to(example.dtype)))
+        return lambda images: as_list(model(images.flip(3).to(example.dtype)))
 
     return Export(
         module,

@@ -28,14 +28,14 @@ def _pretrained(name: str, weights: Any) -> Any:
         ) from error
 
 
-def _unthresholded(model: Any, pictures: torch.Tensor) -> list[torch.Tensor]:
+def _unthresholded(model: Any, images: torch.Tensor) -> list[torch.Tensor]:
     """Runs small and with no score threshold, so that there is always something to compare."""
     getattr(model, "roi_heads", model).score_thresh = 0.0
     model.transform.min_size, model.transform.max_size = (160,), 256
     if hasattr(model, "rpn"):
         model.rpn.score_thresh, model.rpn._post_nms_top_n = 0.0, {"testing": 50}
         model.roi_heads.detections_per_img = _MOST_RCNN_DETECTIONS
-    output = model(list(pictures))
+    output = model(list(images))
     results = output[1] if isinstance(output, tuple) else output
     return [result[key].reshape(1, 1, -1) for result in results for key in sorted(result)]
 
@@ -80,8 +80,8 @@ def convert(
         torch.jit.script(model.eval().requires_grad_(False)),
         {"boxserve.json": json.dumps(description)},
         lambda exported: compare(
-            lambda pictures: _unthresholded(original.eval(), pictures),
-            lambda pictures: _unthresholded(exported, pictures),
+            lambda images: _unthresholded(original.eval(), images),
+            lambda images: _unthresholded(exported, images),
             _SHAPES,
         ),
     )

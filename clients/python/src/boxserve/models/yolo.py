@@ -11,7 +11,7 @@ from ultralytics.nn.tasks import guess_model_task, torch_safe_load
 
 from boxserve.models import untrusted
 from boxserve.models.archive import Export
-from boxserve.models.compare import compare
+from boxserve.models.compare import as_list, compare
 from boxserve.models.errors import ExportError
 
 _TASKS = ("detect", "pose", "segment")
@@ -45,7 +45,7 @@ def _refuse_unless_servable(model: Any) -> None:
 
 
 def _comparable(outputs: Any, ranked: bool) -> list[torch.Tensor]:
-    first, *rest = outputs if isinstance(outputs, tuple) else (outputs,)
+    first, *rest = as_list(outputs)
     # A head with top-k built in may swap rows of near-equal score, but its scores keep their order.
     return [first[:, None, :, 4], first[:, :1].mT, *rest] if ranked else [first, *rest]
 
@@ -74,8 +74,8 @@ def convert(path: Path, *, trust: bool, size: int | None) -> Export:
         module,
         {"config.txt": extra_files["config.txt"].decode()},
         lambda exported: compare(
-            lambda pictures: _comparable(model(pictures)[0], ranked),
-            lambda pictures: _comparable(exported(pictures), ranked),
+            lambda images: _comparable(model(images)[0], ranked),
+            lambda images: _comparable(exported(images), ranked),
             shapes,
         ),
     )
