@@ -4,7 +4,6 @@ pkg_check_modules(IMAGE_LIBRARIES REQUIRED IMPORTED_TARGET GLOBAL libjpeg libweb
 find_package(GIF REQUIRED GLOBAL)
 find_package(PNG REQUIRED GLOBAL)
 find_package(TIFF REQUIRED GLOBAL)
-find_package(libavif REQUIRED GLOBAL)
 
 add_library(boxserve_image STATIC
   decode.cc resize.cc sniff.cc
@@ -13,4 +12,11 @@ add_library(boxserve_image STATIC
 target_compile_options(boxserve_image PRIVATE -O2)
 set_source_files_properties(resize.cc PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off")
 target_link_libraries(boxserve_image PRIVATE
-  boxserve_base PkgConfig::IMAGE_LIBRARIES GIF::GIF PNG::PNG TIFF::TIFF avif)
+  boxserve_base PkgConfig::IMAGE_LIBRARIES GIF::GIF PNG::PNG TIFF::TIFF)
+
+if(BOXSERVE_AVIF)
+  find_package(libavif REQUIRED GLOBAL)
+  target_link_libraries(boxserve_image PRIVATE avif)
+else()
+  set_source_files_properties(codecs/avif.cc PROPERTIES COMPILE_DEFINITIONS BOXSERVE_WITHOUT_AVIF)
+endif()

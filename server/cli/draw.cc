@@ -1,14 +1,27 @@
 #include "server/cli/draw.h"
 
 #include <algorithm>
+#ifndef BOXSERVE_WITHOUT_DRAW
 #include <opencv2/imgcodecs.hpp>
 #include <opencv2/imgproc.hpp>
+#endif
 
 #include "core/base/error.h"
 #include "core/image/decode.h"
 #include "server/files.h"
 
 namespace boxserve::cli {
+
+#ifdef BOXSERVE_WITHOUT_DRAW
+
+void Draw(std::string_view /*image_file*/, const v1::DetectResponse& /*response*/,
+          const std::filesystem::path& /*output*/) {
+  throw Error(Code::kUnimplemented,
+              "This build cannot draw. Leave out --draw, or build with BOXSERVE_DRAW=ON.");
+}
+
+#else
+
 namespace {
 
 constexpr float kVisibleKeypoint = 0.5F;
@@ -91,5 +104,7 @@ void Draw(std::string_view image_file, const v1::DetectResponse& response,
   std::filesystem::create_directories(output.parent_path());
   WriteFile(output, {reinterpret_cast<const char*>(bytes.data()), bytes.size()});
 }
+
+#endif
 
 }  // namespace boxserve::cli

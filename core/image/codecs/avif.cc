@@ -1,4 +1,6 @@
+#ifndef BOXSERVE_WITHOUT_AVIF
 #include <avif/avif_cxx.h>
+#endif
 
 #include <algorithm>
 #include <array>
@@ -8,6 +10,16 @@
 
 namespace boxserve {
 namespace {
+
+#ifdef BOXSERVE_WITHOUT_AVIF
+
+[[noreturn]] void Refuse() { throw BadImage::Unsupported("this build has BOXSERVE_AVIF=OFF"); }
+
+Size Probe(std::string_view /*file*/) { Refuse(); }
+
+int Decode(std::string_view /*file*/, const Image& /*stored*/) { Refuse(); }
+
+#else
 
 // The coded frame of a small picture may be larger than the picture.
 constexpr int64_t kSparePixels = int64_t{1} << 20;
@@ -80,6 +92,8 @@ int Decode(std::string_view file, const Image& stored) {
   }
   return Orientation(*image);
 }
+
+#endif
 
 }  // namespace
 
