@@ -1,13 +1,19 @@
-"""Holds the operators on a card to the recorded cases, our CPU kernels and torchvision's."""
+"""Holds the operators on a GPU to the recorded cases, our CPU kernels and torchvision's.
 
+As a program, which compute-sanitizer runs, it takes the bridge's path and the device.
+"""
+
+import ctypes
+import sys
 import time
 from functools import partial
+from pathlib import Path
 
 import torch
 import torchvision  # noqa: F401  It registers torch.ops.torchvision.
 
 from tests.core.ops import inputs, recorded
-from tests.gpu.bridge import argument_parser
+from tests.gpu.rig import Rig
 
 ops = torch.ops.boxserve
 theirs = torch.ops.torchvision
@@ -21,7 +27,7 @@ def check_recorded(device: str) -> None:
         recorded.check(name, device)
 
 
-def check_nms(device: str, counts: list[int]) -> None:
+def check_nms(device: str, counts=(0, 1, 33, 1024, 1025, 3000)) -> None:
     for count in counts:
         boxes, scores = inputs.clustered_boxes(count)
         same(ops.nms(boxes.to(device), scores.to(device), 0.5), ops.nms(boxes, scores, 0.5))
@@ -50,10 +56,10 @@ def check_yolo(device: str) -> None:
     for dtype in DTYPES:
         for layout in LAYOUTS:
             host = torch.zeros(1, 3, 160, 160).to(dtype, memory_format=layout)
-            card = host.to(device, copy=True)
-            for target in (host, card):
+            on_device = host.to(device, copy=True)
+            for target in (host, on_device):
                 ops.letterbox(picture.to(target.device), 160, 90, 0, 35, False, target[0])
-            same(card, host)
+            same(on_device, host)
         for has_objectness, rows in [(False, head), (True, head.transpose(1, 2).contiguous())]:
             options = (has_objectness, 5, 0.25, 0.7, 300)
             expected = ops.yolo_detect(rows.to(dtype), *options)
@@ -61,48 +67,60 @@ def check_yolo(device: str) -> None:
             same(ops.yolo_detect(rows.to(device, dtype), *options), expected)
 
 
+CHECKS = {
+    "recorded cases": check_recorded,
+    "nms": check_nms,
+    "roi_align": check_roi_align,
+    "letterbox and yolo_detect": check_yolo,
+}
+
+
+def register_kernels(bridge: Path, device: str) -> None:
+    gpu_count = ctypes.CDLL(str(bridge)).RegisterKernels()
+    torch.manual_seed(0)
+    if device != "cpu":
+        assert gpu_count > 0
+        # Kernels that ignored the current stream would then race with LibTorch's copies.
+        torch.cuda.set_stream(torch.cuda.Stream())
+
+
 def median_ms(device: str, function, *arguments) -> float:
+    backend = torch.cpu if device == "cpu" else torch.cuda
     times = []
-    for _ in range(21 if device == "cuda" else 1):
-        getattr(torch, device).synchronize()
+    for _ in range(1 if device == "cpu" else 51):
+        backend.synchronize()
         started = time.perf_counter()
         function(*arguments)
-        getattr(torch, device).synchronize()
+        backend.synchronize()
         times.append(time.perf_counter() - started)
     return sorted(times)[len(times) // 2] * 1000
 
 
-def print_timings(device: str) -> None:
-    rows = [(f"{n} boxes", "nms", inputs.clustered_boxes(n), [0.5]) for n in (1000, 5000, 30000)]
-    pooled = inputs.features_and_rois(1000, (1, 256, 50, 68), stride=16)
-    rows.append(("1000 boxes, 256 channels", "roi_align", pooled, [1 / 16, 7, 7, 2, True]))
-    for label, name, tensors, options in rows:
-        arguments = [tensor.to(device) for tensor in tensors] + options
-        ours, other = (median_ms(device, getattr(o, name), *arguments) for o in (ops, theirs))
-        print(f"{name}, {label}, on {device}: {ours:.3f} ms; torchvision {other:.3f} ms")
+def operators(rig: Rig) -> None:
+    device = rig.torch_device
+    register_kernels(rig.bridge, device)
+    for name, check in CHECKS.items():
+        with rig.case(name):
+            check(device)
+    with rig.case("nms, the most boxes"):
+        check_nms(device, rig.scale.box_counts[-1:])
+
+    rows = [("nms", count, inputs.clustered_boxes(count), [0.5]) for count in rig.scale.box_counts]
+    count = rig.scale.box_counts[0]
+    pooled = inputs.features_and_rois(count, (1, 256, 50, 68), stride=16)
+    rows.append(("roi_align", count, pooled, [1 / 16, 7, 7, 2, True]))
+    for name, count, tensors, options in rows:
+        with rig.case(f"{name}, {count} boxes") as figures:
+            arguments = [tensor.to(device) for tensor in tensors] + options
+            ours, other = (median_ms(device, getattr(o, name), *arguments) for o in (ops, theirs))
+            figures.update(ms=round(ours, 3), torchvision_ms=round(other, 3))
 
 
-def main() -> None:
-    parser = argument_parser(__doc__)
-    parser.add_argument("--quick", action="store_true", help="small sizes, for compute-sanitizer")
-    arguments = parser.parse_args()
-    device = arguments.device
-    scan = arguments.bridge("RegisterKernels")
-    torch.manual_seed(0)
-    if device == "cuda":
-        assert scan["cards"] > 0, scan["why_none"]
-        print(torch.cuda.get_device_name(), "with PyTorch", torch.__version__)
-        # Kernels that ignored the current stream would then race with LibTorch's copies.
-        torch.cuda.set_stream(torch.cuda.Stream())
-
-    check_recorded(device)
-    check_nms(device, [0, 1, 33, 1024, 1025, 3000] + ([] if arguments.quick else [30000]))
-    check_roi_align(device)
-    check_yolo(device)
-    print(f"The operators pass on {device}.")
-    if not arguments.quick:
-        print_timings(device)
+def main(bridge: str, device: str) -> None:
+    register_kernels(Path(bridge), device)
+    for check in CHECKS.values():
+        check(device)
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -1,92 +1,124 @@
 #!/usr/bin/env bash
-# Builds the kernels and the model code on a bare GPU host, and checks them on its first card.
+# Proves the whole server on a GPU host that has only pip's PyTorch. See docs/gpu-testing.md.
 set -euo pipefail
-cd "$(dirname "${BASH_SOURCE[0]}")/../.."
+root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
+# shellcheck source=deploy/scripts/environment.sh
+source "$root/deploy/scripts/environment.sh"
+
+readonly pack=build/gpu-pack.tar.gz
+readonly requirements=tests/gpu/host/requirements.txt
+readonly host_python=$cache_dir/gpu-host/python
 
 usage() {
-  cat <<'TEXT'
-Usage: tests/gpu/run.sh [pack | rehearse]
+  cat <<TEXT
+Usage: tests/gpu/run.sh [COMMAND] [--out DIR] [--only STEP,...] [--minutes N]
 
-  pack      where ./run works: copy what the GPU host lacks into build/carried
-  (nothing) on the GPU host, given this checkout and build/carried: build and check
-  rehearse  without a GPU: the same build, then the checks that can run on the CPU
+  pack       where ./run works: build the server against pip's PyTorch, and write $pack
+  rehearse   there too: run every step on the CPU from the pack, with the checkout hidden
+  (nothing)  on the GPU host, given this checkout and the pack: check and time the server
+  faults     on the GPU host: poison the GPU under load, and run compute-sanitizer
 
-The host needs nvcc 12.9 or 13, g++ 12 or later, CMake, Ninja, and pip's PyTorch 2.10 or 2.11 with
-torchvision, but no network. PYTHON names the interpreter that has them (default: python3).
+  --out      the folder for logs and the summary (default: build/gpu-results)
+  --only     run just these steps
+  --minutes  the time that the steps share (default: 9.5; 30 in a rehearsal)
+
+pack needs nvcc 13 and BOXSERVE_TEST_DATA. CUDAARCHS names the GPU architectures (default: 90).
+On the host, PYTHON names the interpreter that has PyTorch (default: python3).
 TEXT
 }
 
-carried=$PWD/build/carried
-build=$PWD/build/gpu-host
-python=${PYTHON:-python3}
-
-step() { printf '\n==> %s (after %d s)\n' "$1" "$SECONDS"; }
-
-pack() {
-  BOXSERVE_FLAVOR=cpu BOXSERVE_SKIP_BUILD=1 ./run exec true
-  rm -rf "$carried"
-  mkdir -p "$carried/include" "$carried/lib"
-  cp -R .env/cpu/include/{fmt,hwy,nlohmann,spdlog} "$carried/include"
-  cp -L .env/cpu/lib/libhwy{,_contrib}.so.1 "$carried/lib"
-  echo "Take this checkout to the GPU host with build/carried ($(du -sh "$carried" | cut -f 1))."
+# Outside the checkout, since it takes gigabytes and every clone can share it.
+install_host_python() {
+  local wanted
+  wanted=$(sha256sum <"$requirements")
+  if is_current "$host_python/.digest" "$wanted"; then return; fi
+  say "Installing the GPU host's Python packages into $host_python"
+  # From the system's Python, since a rehearsal hides the environment's.
+  [[ -x $host_python/bin/pip ]] || "${PYTHON:-python3}" -m venv "$host_python"
+  "$host_python/bin/pip" install --quiet --requirement "$requirements"
+  echo "$wanted" >"$host_python/.digest"
 }
 
-# build ARCHITECTURE
-build() {
-  if [[ ! -d $carried ]]; then
-    echo "run.sh: build/carried is missing. Make it with 'tests/gpu/run.sh pack', and bring it." >&2
-    exit 1
-  fi
-  step "Building for sm_$1"
-  local torch
-  torch=$("$python" -c 'import torch; print(torch.__path__[0])')
-  cmake -S tests/gpu/host -B "$build" -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
-    -DCMAKE_PREFIX_PATH="$carried;$torch" -DCARRIED="$carried" \
-    -DHWY_LIBRARY="$carried/lib/libhwy.so.1" -DHWY_CONTRIB_LIBRARY="$carried/lib/libhwy_contrib.so.1" \
-    -DBOXSERVE_CUDA_ARCHITECTURES="$1-real"
-  cmake --build "$build" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
+make_pack() {
+  cd "$root"
+  local nvcc wheel build=build/gpu-host
+  nvcc=$(command -v nvcc) || die "pack needs CUDA 13's nvcc on the PATH."
+  [[ -d ${BOXSERVE_TEST_DATA:-} ]] || die "pack needs BOXSERVE_TEST_DATA, for models and photos."
+  rm -f "$pack"
+  install_host_python
+  wheel=$(realpath "$host_python"/lib/python3*/site-packages/torch)
+  ensure_python
+  enter_environment cpu
+
+  cmake --preset cpu -B "$build" --fresh --log-level=WARNING \
+    -DCMAKE_PROJECT_INCLUDE="$root/tests/gpu/host/wheel.cmake" -DWHEEL="$wheel" \
+    -DBOXSERVE_AVIF=OFF -DBOXSERVE_DRAW=OFF \
+    -DBOXSERVE_CUDA=ON -DBOXSERVE_CUDA_ARCHITECTURES="${CUDAARCHS:-90}" \
+    -DCMAKE_CUDA_COMPILER="$nvcc" -DCMAKE_CUDA_COMPILER_LAUNCHER=ccache \
+    -DCMAKE_CUDA_HOST_COMPILER="$CXX"
+  cmake --build "$build" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" \
+    --target boxserve boxserve_bridge
+  python -m tests.gpu.pack "$build" "$wheel" "$pack"
 }
 
-# check DEVICE
-check() {
-  step "Operators"
-  "$python" -m tests.gpu.check_operators "$build/libboxserve_bridge.so" "$1"
-  step "Models"
-  "$python" -m tests.gpu.check_models "$build/libboxserve_bridge.so" "$1"
+require_pack() {
+  [[ -f $root/$pack ]] || die "$pack is missing. Make it with 'tests/gpu/run.sh pack', and bring it."
 }
 
-sanitize() {
-  local sanitizer tool
-  sanitizer=$(PATH=$PATH:$(dirname "$(realpath "$(command -v nvcc)")") command -v compute-sanitizer) || {
-    echo "run.sh: all else passed, but compute-sanitizer is neither on PATH nor beside nvcc." >&2
-    exit 1
-  }
-  for tool in memcheck racecheck synccheck; do
-    step "compute-sanitizer --tool $tool"
-    # Inside one of the caching allocator's blocks, an overrun would go unseen.
-    PYTORCH_NO_CUDA_MEMORY_CACHING=1 "$sanitizer" --tool "$tool" --error-exitcode 1 \
-      --report-api-errors no --kernel-name kns=boxserve \
-      "$python" -m tests.gpu.check_operators "$build/libboxserve_bridge.so" cuda --quick
+# run_steps SUITE [FLAG...]
+run_steps() {
+  require_pack
+  unpacked=$(mktemp --directory)
+  trap 'rm -rf "$unpacked"' EXIT
+  tar --extract --file "$root/$pack" --directory "$unpacked" --no-same-owner
+  # Ahead of the working directory, which may be another checkout.
+  export PYTHONSAFEPATH=1
+  PYTHONPATH=$root:$root/clients/python/src "${PYTHON:-python3}" -m tests.gpu.driver "$unpacked" "$@"
+}
+
+# Runs a copy of what would travel, where the checkout and conda's packages look like empty folders.
+rehearse() {
+  require_pack
+  (cd "$root" && install_host_python)
+  copy=$(mktemp --directory)
+  trap 'rm -rf "$copy"' EXIT
+  (cd "$root" && git ls-files -z --cached --others --exclude-standard && printf '%s\0' "$pack") |
+    tar --create --directory "$root" --null --files-from - --ignore-failed-read |
+    tar --extract --directory "$copy"
+
+  local out=$root/build/gpu-results flags=() status=0
+  while (($#)); do
+    if [[ $1 == --out ]]; then out=${2:?--out needs a folder} && shift; else flags+=("$1"); fi
+    shift
   done
+  # shellcheck disable=SC2016  # The inner shell expands these.
+  local hide_then_run='
+    while [[ $1 != -- ]]; do
+      if [[ -d $1 ]]; then mount --types tmpfs hidden "$1"; fi
+      shift
+    done
+    exec "${@:2}"'
+  local sanitizer_dir
+  sanitizer_dir=$(realpath "$host_python"/lib/python3*/site-packages/nvidia/cu13/bin)
+  env --ignore-environment --chdir "$copy" HOME="$copy" PATH="$sanitizer_dir:/usr/bin:/bin" \
+    PYTHON="$host_python/bin/python" \
+    unshare --map-root-user --mount bash -ec "$hide_then_run" hide \
+    "$envs_dir" "$root" "${MAMBA_ROOT_PREFIX:-$cache_dir/mamba}" -- \
+    tests/gpu/run.sh all --rehearse cpu --minutes 30 --out results "${flags[@]}" || status=$?
+  if [[ -d $copy/results ]]; then
+    mkdir -p "$out"
+    cp "$copy"/results/* "$out"
+    say "The logs are in $out"
+  fi
+  return "$status"
 }
 
 case ${1:-} in
-  pack) pack ;;
-  rehearse)
-    build 75
-    check cpu
-    step "Rehearsed; no kernel was launched"
-    ;;
-  "")
-    architecture=$("$python" -c 'import torch; print(*torch.cuda.get_device_capability(), sep="")' 2>/dev/null) || {
-      echo "run.sh: $python has no PyTorch that sees a GPU. Set PYTHON, or use 'rehearse'." >&2
-      exit 1
-    }
-    build "$architecture"
-    check cuda
-    sanitize
-    step "Passed"
-    ;;
+  pack) make_pack ;;
+  rehearse) rehearse "${@:2}" ;;
+  faults | all) run_steps "$@" ;;
+  help | -h | --help) usage ;;
+  "" | --*) run_steps serving "$@" ;;
   *)
     usage >&2
     exit 2
