@@ -1,6 +1,7 @@
 """Holds the operators on a GPU to the recorded cases, our CPU kernels and torchvision's.
 
-As a program, which compute-sanitizer runs, it takes the bridge's path and the device.
+As a program, which compute-sanitizer runs, it takes the bridge's path, the device, and a file to
+create once every check has passed.
 """
 
 import ctypes
@@ -79,7 +80,7 @@ def register_kernels(bridge: Path, device: str) -> None:
     gpu_count = ctypes.CDLL(str(bridge)).RegisterKernels()
     torch.manual_seed(0)
     if device != "cpu":
-        assert gpu_count > 0
+        assert gpu_count > 0, "there is no GPU; the log says why"
         # Kernels that ignored the current stream would then race with LibTorch's copies.
         torch.cuda.set_stream(torch.cuda.Stream())
 
@@ -116,10 +117,11 @@ def operators(rig: Rig) -> None:
             figures.update(ms=round(ours, 3), torchvision_ms=round(other, 3))
 
 
-def main(bridge: str, device: str) -> None:
+def main(bridge: str, device: str, passed_file: str) -> None:
     register_kernels(Path(bridge), device)
     for check in CHECKS.values():
         check(device)
+    Path(passed_file).touch()
 
 
 if __name__ == "__main__":

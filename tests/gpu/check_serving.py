@@ -48,7 +48,6 @@ def doctor(rig: Rig) -> None:
         device = report["device"]
         figures.update(name=device["description"], capability=device.get("computeCapability"))
         figures.update(precisions=",".join(device["precisions"]))
-        assert device["state"] == "DEVICE_STATE_READY", device
         assert not report["advice"], report["advice"]
         places = [[each["device"] for each in model["replicas"]] for model in report["models"]]
         assert places == [[rig.device]] * 2, places

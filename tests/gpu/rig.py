@@ -118,6 +118,7 @@ class Rig:
         report = json.loads(finished.stdout or "{}")
         assert finished.returncode == 0, f"doctor exited with {finished.returncode}: {report}"
         (report["device"],) = (each for each in report["devices"] if each["name"] == self.device)
+        assert report["device"]["state"] == "DEVICE_STATE_READY", report["device"]
         return report
 
     def precisions(self) -> list[str]:

@@ -98,9 +98,7 @@ rehearse() {
       shift
     done
     exec "${@:2}"'
-  local sanitizer_dir
-  sanitizer_dir=$(realpath "$host_python"/lib/python3*/site-packages/nvidia/cu13/bin)
-  env --ignore-environment --chdir "$copy" HOME="$copy" PATH="$sanitizer_dir:/usr/bin:/bin" \
+  env --ignore-environment --chdir "$copy" HOME="$copy" PATH=/usr/bin:/bin \
     PYTHON="$host_python/bin/python" \
     unshare --map-root-user --mount bash -ec "$hide_then_run" hide \
     "$envs_dir" "$root" "${MAMBA_ROOT_PREFIX:-$cache_dir/mamba}" -- \

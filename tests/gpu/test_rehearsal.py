@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -36,10 +37,11 @@ def unpacked(tmp_path_factory):
     return folder
 
 
-def rehearse(unpacked, out, steps, gpu="", *flags):
+def run_steps(unpacked, out, steps, *, gpu="", minutes=60, simulated=True):
     """The exit status, and each step's results."""
     command = [sys.executable, "-m", "tests.gpu.driver", unpacked, "all", "--out", out]
-    command += ["--rehearse", "simulated", "--only", ",".join(steps), "--minutes", "60", *flags]
+    command += ["--only", ",".join(steps), "--minutes", str(minutes)]
+    command += ["--rehearse", "simulated"] if simulated else []
     status = subprocess.call(command, cwd=ROOT, env=os.environ | environment([gpu]))
     return status, json.loads((out / "all-summary.json").read_text())
 
@@ -47,7 +49,7 @@ def rehearse(unpacked, out, steps, gpu="", *flags):
 def test_every_step_passes_on_a_healthy_gpu(unpacked, tmp_path):
     # The sanitizer's three steps differ only in a tool's name.
     steps = [name for name in driver.STEPS if name not in ("racecheck", "synccheck")]
-    status, results = rehearse(unpacked, tmp_path, steps)
+    status, results = run_steps(unpacked, tmp_path, steps)
     assert [name for name in steps if not results[name]["passed"]] == []
     assert status == 0
     tried = {case["name"] for case in results["precisions"]["cases"]}
@@ -57,7 +59,7 @@ def test_every_step_passes_on_a_healthy_gpu(unpacked, tmp_path):
 
 
 def test_a_failure_spoils_neither_the_next_case_nor_the_next_step(unpacked, tmp_path):
-    status, results = rehearse(unpacked, tmp_path, ["layouts", "sigterm"], "fp16_nan")
+    status, results = run_steps(unpacked, tmp_path, ["layouts", "sigterm"], gpu="fp16_nan")
     failed = [case["name"] for case in results["layouts"]["cases"] if case["error"]]
     assert failed == ["fp16 channels-first", "fp16 channels-last"]
     assert (status, results["layouts"]["passed"], results["sigterm"]["passed"]) == (1, False, True)
@@ -68,9 +70,18 @@ def test_a_step_that_hangs_is_stopped_and_the_next_one_starts(unpacked, tmp_path
     (tmp_path / "photos").symlink_to(unpacked / "photos")
     (tmp_path / "bin/boxserve").write_text("#!/bin/sh\nexec sleep 3600\n")
     (tmp_path / "bin/boxserve").chmod(0o755)
-    status, results = rehearse(tmp_path, tmp_path, ["threads", "sigterm"], "", "--minutes", "0.04")
+    status, results = run_steps(tmp_path, tmp_path, ["threads", "sigterm"], minutes=0.04)
     assert status == 1
     assert ["stopped" in result["cases"][-1]["error"] for result in results.values()] == [True] * 2
+
+
+def test_a_sanitizer_that_runs_nothing_does_not_pass(unpacked, tmp_path, monkeypatch):
+    (tmp_path / "compute-sanitizer").symlink_to(shutil.which("true"))
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    status, results = run_steps(unpacked, tmp_path, ["memcheck"], simulated=False)
+    (case,) = results["memcheck"]["cases"]
+    assert status == 1
+    assert "did not run" in case["error"]
 
 
 def test_a_timeout_ends_what_the_step_started():
