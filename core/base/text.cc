@@ -3,9 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 #include <numeric>
 #include <vector>
+
+#include "core/strings.h"
 
 namespace boxserve {
 namespace {
@@ -29,14 +30,35 @@ size_t SequenceLength(std::string_view text) {
   return length;
 }
 
+char32_t CodePoint(std::string_view sequence) {
+  const auto lead = static_cast<uint8_t>(sequence[0]);
+  char32_t point = sequence.size() == 1 ? lead : lead & (0x7F >> sequence.size());
+  for (const char c : sequence.substr(1)) point = point << 6 | (c & 0x3F);
+  return point;
+}
+
+// Beyond ASCII, the characters that start an escape sequence, break a line or reorder it.
+bool IsUnicodeControl(char32_t point) {
+  const auto within = [&](char32_t first, char32_t last) {
+    return point >= first && point <= last;
+  };
+  const bool is_c1 = within(0x80, 0x9F);
+  const bool breaks_line = within(0x2028, 0x2029);
+  const bool is_bidirectional =
+      point == 0x061C || within(0x200E, 0x200F) || within(0x202A, 0x202E) || within(0x2066, 0x2069);
+  return is_c1 || breaks_line || is_bidirectional;
+}
+
+char LowercaseLetter(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; }
+
 size_t EditDistance(std::string_view a, std::string_view b) {
-  const auto lower = [](char c) { return std::tolower(static_cast<unsigned char>(c)); };
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), size_t{0});
   for (const char letter : a) {
     size_t diagonal = row[0]++;
     for (size_t j = 1; j < row.size(); ++j) {
-      const size_t replaced = diagonal + (lower(letter) == lower(b[j - 1]) ? 0 : 1);
+      const size_t replaced =
+          diagonal + (LowercaseLetter(letter) == LowercaseLetter(b[j - 1]) ? 0 : 1);
       diagonal = row[j];
       row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
     }
@@ -45,6 +67,28 @@ size_t EditDistance(std::string_view a, std::string_view b) {
 }
 
 }  // namespace
+
+std::string_view Trim(std::string_view text) {
+  constexpr std::string_view kSpace = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
+  return text.substr(0, text.find_last_not_of(kSpace) + 1);
+}
+
+std::string Lowercase(std::string_view text) {
+  std::string lower(text);
+  std::ranges::transform(lower, lower.begin(), LowercaseLetter);
+  return lower;
+}
+
+std::vector<std::string_view> Split(std::string_view text, char separator) {
+  std::vector<std::string_view> parts;
+  for (size_t start = 0; start <= text.size();) {
+    const size_t end = std::min(text.find(separator, start), text.size());
+    parts.push_back(text.substr(start, end - start));
+    start = end + 1;
+  }
+  return parts;
+}
 
 std::string ValidUtf8(std::string_view text) {
   std::string valid;
@@ -59,15 +103,20 @@ std::string ValidUtf8(std::string_view text) {
 
 std::string Printable(std::string_view text) {
   std::string printable;
-  for (const char c : ValidUtf8(text)) {
-    const auto byte = static_cast<uint8_t>(c);
-    if (c == '\n') {
+  const std::string valid = ValidUtf8(text);
+  for (std::string_view rest = valid; !rest.empty();) {
+    const std::string_view sequence = rest.substr(0, SequenceLength(rest));
+    const uint32_t point = CodePoint(sequence);
+    if (point == '\n') {
       printable += "\\n";
-    } else if (byte < 0x20 || byte == 0x7F) {
-      printable += fmt::format("\\x{:02x}", byte);
+    } else if (point < 0x20 || point == 0x7F) {
+      printable += fmt::format("\\x{:02x}", point);
+    } else if (IsUnicodeControl(point)) {
+      printable += fmt::format("\\u{:04x}", point);
     } else {
-      printable += c;
+      printable += sequence;
     }
+    rest.remove_prefix(sequence.size());
   }
   return printable;
 }

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <charconv>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// Small helpers for reading text. None depends on the locale.
+namespace boxserve {
+
+// `text` without the spaces, tabs and line ends around it.
+std::string_view Trim(std::string_view text);
+
+// Changes only ASCII letters.
+std::string Lowercase(std::string_view text);
+
+// The parts between separators, empty ones included.
+std::vector<std::string_view> Split(std::string_view text, char separator);
+
+// The decimal number that is the whole of `text`, if there is one and T can hold it.
+template <typename T>
+std::optional<T> ParseNumber(std::string_view text) {
+  T number{};
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, number);
+  if (error != std::errc() || stop != end) return std::nullopt;
+  return number;
+}
+
+}  // namespace boxserve
