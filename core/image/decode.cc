@@ -31,10 +31,10 @@ constexpr Layout LayoutOf(PixelFormat format) {
 
 Size CheckRaw(const RawImage& raw) {
   const auto [width, height] = raw.size;
-  if (std::min(width, height) < 1 || std::max(width, height) > kLongestSide) {
+  if (std::min(width, height) < 1 || std::max(width, height) > kLongestImageSide) {
     throw Error(Code::kInvalidArgument,
                 "The raw image is {} x {} pixels. Give a width and a height from 1 to {}.", width,
-                height, kLongestSide);
+                height, kLongestImageSide);
   }
   const Layout layout = LayoutOf(raw.format);
   const auto expected = static_cast<size_t>(raw.size.pixels()) * layout.channels;

@@ -9,7 +9,7 @@ namespace boxserve {
 // size and is quick enough for a network thread. Throws INVALID_ARGUMENT.
 Size ProbeImage(const ImageSource& source);
 
-// The upright picture, never of more pixels than ProbeImage promised. Throws INVALID_ARGUMENT.
+// The upright image, never of more pixels than ProbeImage promised. Throws INVALID_ARGUMENT.
 Image DecodeImage(const ImageSource& source);
 
 struct ReducedImage {

@@ -99,7 +99,7 @@ Image ResizeHeight(const Image& image, int height) {
 }  // namespace
 
 Image ResizeLikePillow(const Image& image, Size size) {
-  // Each pass rounds to bytes, so their order matters. Pillow swaps it for very tall pictures.
+  // Each pass rounds to bytes, so their order matters. Pillow swaps it for very tall images.
   if (image.size.height > int64_t{100} * image.size.width && size.height < image.size.height) {
     return ResizeWidth(ResizeHeight(image, size.height), size.width);
   }

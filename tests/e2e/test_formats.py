@@ -1,4 +1,4 @@
-"""Pictures as people have them give the boxes of their upright RGB pixels."""
+"""Images as people have them give the boxes of their upright RGB pixels."""
 
 import struct
 
@@ -52,6 +52,18 @@ def test_each_encoding_gives_the_boxes_of_its_pixels(client, name):
     assert (found.image_height, found.image_width) == pixels.shape[:2]
     assert len(expected.boxes) >= 10
     np.testing.assert_allclose(found.boxes, expected.boxes, atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("name", "lost"), [("baseline.jpg", 2), ("progressive.jpg", 2), ("rgb.png", 12)]
+)
+def test_an_image_without_its_ending_gives_the_same_boxes(client, name, lost):
+    expected = client.detect(FILES[name])
+    assert len(expected.boxes) >= 10
+    for padding in (b"", bytes(50_000)):
+        found = client.detect(FILES[name][:-lost] + padding)
+        np.testing.assert_array_equal(found.boxes, expected.boxes)
+        assert refusal(client, FILES[name][:-500] + padding).code == "INVALID_ARGUMENT"
 
 
 def test_avif_is_served_upright(client):

@@ -1,4 +1,4 @@
-// Any bytes give either a picture of the probed size or INVALID_ARGUMENT.
+// Any bytes give either an image of the probed size or INVALID_ARGUMENT.
 #include <algorithm>
 #include <cstring>
 
@@ -17,7 +17,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     const boxserve::Image image = boxserve::DecodeImage(file);
     Require(std::minmax(image.size.width, image.size.height) ==
                 std::minmax(probed.width, probed.height),
-            "the picture has the probed size");
+            "the image has the probed size");
   } catch (const boxserve::Error& error) {
     Require(error.code() == boxserve::Code::kInvalidArgument, "a bad image is the caller's error");
     Require(boxserve::ValidUtf8(error.what()) == error.what(), "a message is valid UTF-8");

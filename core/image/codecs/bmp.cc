@@ -105,7 +105,12 @@ void ReadRuns(std::string_view file, const Header& header, const Image& image) {
     if (x >= header.size.width) return;
     std::memcpy(Row(image, header.RowOf(nth)) + x++ * 3, palette[index].data(), 3);
   };
+  const size_t padding = WithoutTrailingZeros(file).size();
   while (nth < header.size.height) {
+    // The codes that end the last row and the file are not needed.
+    if (nth == header.size.height - 1 && x >= header.size.width) return;
+    // Padding would read as empty rows. One such code may end a last row that is short.
+    if (at >= padding && nth < header.size.height - 1) throw BadImage::CutShort();
     const uint8_t* code = take(2);
     if (code[0] > 0) {
       const int64_t count = std::min<int64_t>(code[0], header.size.width - x);

@@ -5,7 +5,7 @@
 namespace boxserve {
 
 BadImage BadImage::CutShort() {
-  return BadImage("is cut short: it ends before the picture does. Send the whole file.");
+  return BadImage("is cut short: it ends before the image does. Send the whole file.");
 }
 
 BadImage BadImage::Damaged(std::string_view detail) {
@@ -19,9 +19,10 @@ BadImage BadImage::Unsupported(std::string_view feature) {
 
 Size CheckedSize(uint64_t width, uint64_t height) {
   if (width == 0 || height == 0) throw BadImage::Damaged("its width or height is 0");
-  if (width > kLongestSide || height > kLongestSide) {
+  if (width > kLongestImageSide || height > kLongestImageSide) {
     throw BadImage::Unsupported(std::to_string(width) + " x " + std::to_string(height) +
-                                " pixels, where a side may have " + std::to_string(kLongestSide));
+                                " pixels, where a side may have " +
+                                std::to_string(kLongestImageSide));
   }
   return {static_cast<int>(width), static_cast<int>(height)};
 }

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "core/image/image.h"
+#include "core/image/side_limits.h"
 
 namespace boxserve {
 
@@ -37,10 +38,7 @@ class BadImage : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// Longer sides are refused, which bounds whatever is allocated for a row.
-inline constexpr int kLongestSide = 1'000'000;
-
-// Throws unless both sides are from 1 to kLongestSide.
+// Throws unless both sides are from 1 to kLongestImageSide.
 Size CheckedSize(uint64_t width, uint64_t height);
 
 // Throws if a library read another size from the file than the probe did.
@@ -50,6 +48,12 @@ void RequireSize(const Image& stored, uint64_t width, uint64_t height);
 std::string_view Slice(std::string_view file, uint64_t offset, uint64_t length);
 uint64_t LittleEndian(std::string_view file, uint64_t offset, int bytes);
 uint64_t BigEndian(std::string_view file, uint64_t offset, int bytes);
+
+// Cameras send whole buffers, and downloads fill files that were made at their full size. So zeros
+// at the end of a file are no proof of data.
+inline std::string_view WithoutTrailingZeros(std::string_view file) {
+  return file.substr(0, file.find_last_not_of('\0') + 1);
+}
 
 inline const uint8_t* Bytes(std::string_view text) {
   return reinterpret_cast<const uint8_t*>(text.data());

@@ -4,7 +4,9 @@
 #include <array>
 #include <cstring>
 #include <memory>
+#include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "core/image/codecs/codec.h"
@@ -23,8 +25,11 @@ class Blocks {
   char kind() const { return Slice(file_, at_, 1)[0]; }
   bool AtEnd() const { return at_ == file_.size() || (kind() != kExtension && kind() != kFrame); }
 
+  // Where the block's data starts. It comes in pieces, each after its length, up to an empty one.
+  uint64_t first_piece() const { return at_ + (kind() == kFrame ? 11 + PaletteBytes(at_ + 9) : 2); }
+
   void Next() {
-    at_ += kind() == kFrame ? 11 + PaletteBytes(at_ + 9) : 2;
+    at_ = first_piece();
     while (const uint64_t length = LittleEndian(file_, at_++, 1)) at_ += length;
   }
 
@@ -83,7 +88,26 @@ std::array<GifColorType, 256> Palette(const GifFileType& gif) {
   return colors;
 }
 
-int Decode(std::string_view file, const Image& stored) {
+// If the file stops within its first frame, a copy in which the frame is closed there. The codes
+// end with one that is not zero, so no pixel is lost with the trailing zeros.
+std::optional<std::string> CloseFirstFrame(std::string_view file) {
+  Blocks blocks(file);
+  SeekFrame(file, blocks);
+  const std::string_view data = WithoutTrailingZeros(file);
+  uint64_t at = blocks.first_piece();
+  while (const uint64_t length = LittleEndian(data, at, 1)) {
+    const uint64_t present = data.size() - at - 1;
+    if (present <= length) {
+      std::string closed(data);
+      closed[at] = static_cast<char>(present);
+      return closed + '\0';
+    }
+    at += 1 + length;
+  }
+  return std::nullopt;
+}
+
+int DecodeClosed(std::string_view file, const Image& stored) {
   Blocks blocks(file);
   const int background = SeekFrame(file, blocks);
   const uint64_t first_frame = blocks.offset();
@@ -120,6 +144,16 @@ int Decode(std::string_view file, const Image& stored) {
     }
   }
   return 1;
+}
+
+int Decode(std::string_view file, const Image& stored) {
+  const std::optional<std::string> closed = CloseFirstFrame(file);
+  if (!closed) return DecodeClosed(file, stored);
+  try {
+    return DecodeClosed(*closed, stored);
+  } catch (const BadImage&) {
+    throw BadImage::CutShort();
+  }
 }
 
 }  // namespace

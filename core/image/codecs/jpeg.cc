@@ -3,6 +3,8 @@
 #include <cstdio>
 #include <memory>
 #include <optional>
+#include <set>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -20,15 +22,28 @@ namespace {
 
 using std::operator""sv;
 
-// Each scan costs a pass over the whole picture and can take only a few bytes. Encoders write
+// Each scan costs a pass over the whole image and can take only a few bytes. Encoders write
 // about ten, and mozjpeg at most 64.
 constexpr int kMostScans = 100;
 
+// Stray bytes that may lie between the last pixel and the end of a file with no end marker. More
+// than this is a filling, part of which may have been decoded as pixels.
+constexpr int kMostStrayBytes = 16;
+
+// What libjpeg's callbacks share.
+struct Notes {
+  std::string_view exif;
+  bool may_run_out = false;
+  bool ran_out = false;  // libjpeg then carries on as if it had met the end marker.
+};
+
+Notes& NotesOf(j_common_ptr info) { return *static_cast<Notes*>(info->client_data); }
+
 [[noreturn]] void OnError(j_common_ptr info) {
+  if (NotesOf(info).ran_out) throw BadImage::CutShort();
   std::array<char, JMSG_LENGTH_MAX> text{};
   info->err->format_message(info, text.data());
   switch (info->err->msg_code) {
-    case JWRN_JPEG_EOF: throw BadImage::CutShort();
     case JERR_BAD_PRECISION:
     case JERR_CONVERSION_NOTIMPL:
     case JERR_IMAGE_TOO_BIG:
@@ -37,11 +52,18 @@ constexpr int kMostScans = 100;
   }
 }
 
-// After these warnings libjpeg would make up the missing pixels. The others are about harmless
+// Stops where libjpeg would make up the missing pixels. Its other warnings are about harmless
 // oddities, which cameras do write.
 void OnMessage(j_common_ptr info, int /*level*/) {
+  Notes& notes = NotesOf(info);
   switch (info->err->msg_code) {
     case JWRN_JPEG_EOF:
+      notes.ran_out = true;
+      if (!notes.may_run_out) OnError(info);
+      return;
+    case JWRN_EXTRANEOUS_DATA:
+      if (notes.ran_out && info->err->msg_parm.i[0] > kMostStrayBytes) OnError(info);
+      return;
     case JWRN_HIT_MARKER:
     case JWRN_HUFF_BAD_CODE:
     case JWRN_ARITH_BAD_CODE:
@@ -61,7 +83,7 @@ boolean OnApp1(j_decompress_ptr info) {
   const std::string_view rest = Text(info->src->next_input_byte, info->src->bytes_in_buffer);
   const uint64_t length = std::max<uint64_t>(BigEndian(rest, 0, 2), 2);
   const std::string_view segment = Slice(rest, 2, length - 2);
-  auto& exif = *static_cast<std::string_view*>(info->client_data);
+  std::string_view& exif = static_cast<Notes*>(info->client_data)->exif;
   if (exif.empty() && segment.starts_with("Exif\0\0"sv)) exif = segment;
   info->src->next_input_byte += length;
   info->src->bytes_in_buffer -= length;
@@ -74,16 +96,18 @@ struct Reader {
     info.err = jpeg_std_error(&errors);
     errors.error_exit = OnError;
     errors.emit_message = OnMessage;
+    info.client_data = &notes;
     jpeg_create_decompress(&info);
     owner.reset(&info);
-    info.client_data = &exif;
     info.progress = &progress;
     jpeg_mem_src(&info, Bytes(file), file.size());
     jpeg_set_marker_processor(&info, JPEG_APP0 + 1, OnApp1);
     jpeg_read_header(&info, TRUE);
+    // Arithmetic coding takes whatever is missing for zeros, so only a marker shows its end.
+    notes.may_run_out = !info.arith_code;
   }
 
-  std::string_view exif;
+  Notes notes;
   jpeg_error_mgr errors{};
   jpeg_progress_mgr progress{.progress_monitor = OnProgress};
   jpeg_decompress_struct info{};
@@ -117,16 +141,30 @@ Size Reduce(std::string_view file, int side) {
   return ScaleDown(reader.info, side);
 }
 
-int Decode(std::string_view file, const Image& stored) {
+// Whether the scans so far have given every bit of every component.
+bool HasAllScans(jpeg_decompress_struct& info) {
+  if (!jpeg_has_multiple_scans(&info)) return true;
+  for (int c = 0; c < info.num_components; ++c) {
+    if (info.comp_info[c].quant_table == nullptr) return false;  // Its first scan sets this.
+    if (!info.progressive_mode) continue;
+    const auto is_exact = [](int missing_bits) { return missing_bits == 0; };
+    if (!std::ranges::all_of(std::span(info.coef_bits[c]), is_exact)) return false;
+  }
+  return true;
+}
+
+// Takes every byte of `file` for data.
+int DecodeBytes(std::string_view file, const Image& stored) {
   Reader reader(file);
   jpeg_decompress_struct& info = reader.info;
-  const int orientation = ExifOrientation(reader.exif);
+  const int orientation = ExifOrientation(reader.notes.exif);
   const bool inks = info.out_color_space == JCS_CMYK;
   if (!inks) info.out_color_space = JCS_RGB;
   if (stored.size != CheckedSize(info.image_width, info.image_height)) {
     ScaleDown(info, std::max(stored.size.width, stored.size.height));
   }
   jpeg_start_decompress(&info);
+  if (reader.notes.ran_out && !HasAllScans(info)) throw BadImage::CutShort();
   RequireSize(stored, info.output_width, info.output_height);
 
   std::vector<uint8_t> cmyk(inks ? size_t{4} * stored.size.width : 0);
@@ -140,6 +178,43 @@ int Decode(std::string_view file, const Image& stored) {
   }
   jpeg_finish_decompress(&info);
   return orientation;
+}
+
+// Nothing if the file does not decode.
+std::optional<size_t> HashOfPixels(std::string_view file, const Image& stored) {
+  try {
+    DecodeBytes(file, stored);
+  } catch (const BadImage&) {
+    return std::nullopt;
+  }
+  return std::hash<std::string_view>()(Text(stored.rgb.get(), stored.bytes()));
+}
+
+// Zeros are valid codes, so enough of them complete any image. But an encoder fills its last byte
+// with ones. Final zeros are therefore data only if the very last bit is, and then changing that
+// bit changes the outcome. This overwrites `stored`.
+bool DecodesToItsLastBit(std::string_view file, const Image& stored) {
+  const std::optional<size_t> pixels = HashOfPixels(file, stored);
+  if (!pixels) return false;
+  std::string changed(file);
+  changed.back() = 1;
+  return HashOfPixels(changed, stored) != pixels;
+}
+
+int Decode(std::string_view file, const Image& stored) {
+  size_t length = WithoutTrailingZeros(file).size();
+  if (length < file.size() && file[length - 1] == '\xFF') ++length;  // In data, 0xFF is FF 00.
+  try {
+    return DecodeBytes(file.substr(0, length), stored);
+  } catch (const BadImage&) {
+    if (length == file.size()) throw;
+    // The data may end in a zero byte or two before the padding, or in many if there is no padding.
+    for (const size_t end : std::set{length + 1, std::min(length + 2, file.size()), file.size()}) {
+      const bool whole = DecodesToItsLastBit(file.substr(0, end), stored);
+      if (whole) return DecodeBytes(file.substr(0, end), stored);
+    }
+    throw;
+  }
 }
 
 }  // namespace

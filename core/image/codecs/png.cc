@@ -1,13 +1,23 @@
 #include <png.h>
 
+#include <algorithm>
 #include <cstring>
 #include <new>
+#include <optional>
+#include <string>
 
 #include "core/image/codecs/codec.h"
 #include "core/image/codecs/tiff_directory.h"
 
 namespace boxserve {
 namespace {
+
+using std::operator""sv;
+
+constexpr size_t kSignatureBytes = 8;
+constexpr size_t kChunkHeaderBytes = 8;
+constexpr size_t kChecksumBytes = 4;
+constexpr std::string_view kEndChunk = "\0\0\0\0IEND\xAE\x42\x60\x82"sv;
 
 [[noreturn]] void OnError(png_structp /*png*/, png_const_charp text) {
   throw BadImage::Damaged(text);
@@ -37,11 +47,40 @@ Size Probe(std::string_view file) {
   return CheckedSize(BigEndian(file, 16, 4), BigEndian(file, 20, 4));
 }
 
-int Decode(std::string_view file, const Image& stored) {
+struct Completed {
+  std::string file;
+  bool lacks_checksum = false;
+};
+
+// A copy with its end chunk, of a file that stops in or before that chunk, or in the checksum of
+// the pixels. Nothing if the file has the chunk. Throws if it stops anywhere else.
+std::optional<Completed> CompleteEnd(std::string_view file) {
+  const std::string_view data = WithoutTrailingZeros(file);
+  for (uint64_t at = kSignatureBytes;;) {
+    const std::string_view rest = data.substr(std::min<uint64_t>(at, data.size()));
+    if (rest.size() < kEndChunk.size() && kEndChunk.starts_with(rest)) {
+      return Completed{std::string(file.substr(0, at)).append(kEndChunk)};
+    }
+    const std::string_view name = Slice(rest, 4, 4);
+    if (name == "IEND") return std::nullopt;
+    const uint64_t checksum = at + kChunkHeaderBytes + BigEndian(rest, 0, 4);
+    at = checksum + kChecksumBytes;
+    if (at <= data.size()) continue;
+    // The compressed pixels end with a checksum of their own, which zlib verifies.
+    if (name == "IDAT" && checksum <= file.size() && checksum < data.size() + kChecksumBytes) {
+      std::string whole(file.substr(0, checksum));
+      return Completed{whole.append(kChecksumBytes, '\0').append(kEndChunk), true};
+    }
+    if (checksum > data.size() || at > file.size()) throw BadImage::CutShort();
+  }
+}
+
+int DecodeWhole(std::string_view file, bool lacks_checksum, const Image& stored) {
   Reader reader;
   if (reader.info == nullptr) throw std::bad_alloc();
   png_structp png = reader.png;
   png_set_read_fn(png, &file, OnRead);
+  if (lacks_checksum) png_set_crc_action(png, PNG_CRC_QUIET_USE, PNG_CRC_NO_CHANGE);
   // Texts and colour profiles are compressed, so skipping them also bounds the work.
   png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
   png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_AS_DEFAULT, Bytes("eXIf"), 1);
@@ -67,6 +106,16 @@ int Decode(std::string_view file, const Image& stored) {
   png_bytep exif = nullptr;
   png_get_eXIf_1(png, reader.info, &exif_length, &exif);
   return ExifOrientation(Text(exif, exif_length));
+}
+
+int Decode(std::string_view file, const Image& stored) {
+  const std::optional<Completed> completed = CompleteEnd(file);
+  if (!completed) return DecodeWhole(file, /*lacks_checksum=*/false, stored);
+  try {
+    return DecodeWhole(completed->file, completed->lacks_checksum, stored);
+  } catch (const BadImage&) {
+    throw BadImage::CutShort();
+  }
 }
 
 }  // namespace

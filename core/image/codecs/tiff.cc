@@ -15,15 +15,17 @@
 namespace boxserve {
 namespace {
 
-// A strip may hold the whole picture at 16 bits in four channels. The rest is for tables, and for
-// tiles that are larger than a small picture.
+// A strip may hold the whole image at 16 bits in four channels. The rest is for tables, and for
+// tiles that are larger than a small image.
 constexpr int64_t kWorkBytesPerPixel = 8;
 constexpr int64_t kSpareWorkBytes = int64_t{32} << 20;
 
 // What libtiff reads from, and where its complaints go.
 struct Source {
   std::string_view file;
+  uint64_t link_offset;  // Only the first page is read, so its link to the next may be missing.
   uint64_t at = 0;
+  bool link_read = false;
   bool ran_out = false;
   std::string first_error;  // Later ones are its consequences.
 
@@ -40,8 +42,10 @@ tmsize_t OnRead(thandle_t handle, void* into, tmsize_t wanted) {
   const size_t length = source.at < source.file.size()
                             ? source.file.copy(static_cast<char*>(into), wanted, source.at)
                             : 0;
+  const bool is_link = source.at == source.link_offset && wanted <= 8 && !source.link_read;
+  source.link_read |= is_link;
+  source.ran_out |= length < static_cast<size_t>(wanted) && !is_link;
   source.at += length;
-  source.ran_out |= length < static_cast<size_t>(wanted);
   return static_cast<tmsize_t>(length);
 }
 
@@ -106,7 +110,7 @@ int BandHeight(TIFF* tiff, int height) {
 
 Size Probe(std::string_view file) {
   const TiffDirectory directory(file);
-  // A camera's raw file is a TIFF whose first picture is only a preview.
+  // A camera's raw file is a TIFF whose first image is only a preview.
   const bool preview = (directory.Find(TiffDirectory::kSubfileType).value_or(0) & 1) != 0;
   if (preview || directory.Find(TiffDirectory::kDngVersion)) {
     throw BadImage::Unsupported("a camera's raw file, or another that starts with a preview");
@@ -117,7 +121,7 @@ Size Probe(std::string_view file) {
 
 int Decode(std::string_view file, const Image& stored) {
   const auto [width, height] = stored.size;
-  Source source{file};
+  Source source{file, TiffDirectory(file).link_offset()};
   const auto tiff = Open(source, stored.size.pixels() * kWorkBytesPerPixel +
                                      static_cast<int64_t>(file.size()) + kSpareWorkBytes);
   if (source.ran_out) source.Fail();  // libtiff carries on even without a palette.

@@ -23,6 +23,9 @@ class TiffDirectory {
   // The tag's first value, if it is an integer.
   std::optional<uint64_t> Find(Tag tag) const;
 
+  // Where the entries end, and the link to the next page follows.
+  uint64_t link_offset() const { return first_entry_ + entry_count_ * (4 + 2 * offset_bytes_); }
+
  private:
   uint64_t Read(uint64_t offset, int bytes) const;
 
