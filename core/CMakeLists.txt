@@ -1,7 +1,6 @@
 find_package(fmt REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(nlohmann_json REQUIRED)
-find_package(yaml-cpp REQUIRED)
 
 # boxserve_layer(NAME SOURCES file... [USES layer...] [LIBRARIES target...])
 # Defines boxserve_NAME, the one target of the folder core/NAME. Its sources compile as one unit.
@@ -33,6 +32,7 @@ add_subdirectory(formats)
 add_subdirectory(families)
 add_subdirectory(ladder)
 add_subdirectory(serving)
+add_subdirectory(settings)
 add_subdirectory(repository)
 add_subdirectory(tiling)
 add_subdirectory(engine)

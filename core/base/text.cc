@@ -6,7 +6,7 @@
 #include <numeric>
 #include <vector>
 
-#include "core/strings.h"
+#include "core/base/strings.h"
 
 namespace boxserve {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "core/base/log.h"
 #include "core/base/text.h"
-#include "core/repository/model_yaml.h"
+#include "core/settings/model_yaml.h"
 
 namespace boxserve {
 namespace {
@@ -33,7 +33,8 @@ Error NoSuchModel(std::string_view name, const std::vector<std::string>& names) 
 }  // namespace
 
 std::string Repository::Watch::Stamp(const ModelFiles& files) const {
-  return FileStamp(files.model) + FileStamp(files.yaml) + FileStamp(labels_file);
+  return FileStamp(files.model) + FileStamp(files.yaml) + FileStamp(files.rival_yaml) +
+         FileStamp(labels_file);
 }
 
 Repository::Repository(const EngineOptions& options, Runtime& runtime, Observer& observer)
@@ -44,9 +45,8 @@ std::map<std::string, ModelFiles> Repository::Scan() const {
   auto folder = ScanModels(options_.models);
   for (auto& [name, files] : folder) {
     if (options_.model_config.empty()) break;
-    std::error_code ignored;
-    auto yaml = options_.model_config / (name + ".yaml");
-    if (std::filesystem::exists(yaml, ignored)) files.yaml = std::move(yaml);
+    ModelFiles configured = FindModelYaml(options_.model_config, name, files.model);
+    if (!configured.yaml.empty()) files = std::move(configured);
   }
   if (options_.only_model.empty()) return folder;
   const auto only = folder.find(options_.only_model);
@@ -133,15 +133,21 @@ void Repository::Load(const std::string& name, const ModelFiles& files, Watch& w
   }
   const auto started = Clock::now();
   const std::string model_stamp = FileStamp(files.model);
-  const std::string stamp = model_stamp + FileStamp(files.yaml);
+  const std::string stamp = model_stamp + FileStamp(files.yaml) + FileStamp(files.rival_yaml);
   std::optional<std::string> labels_stamp;
   std::shared_ptr<Model> model;
   std::string failure;
   try {
     watch.labels_file.clear();
+    RequireOneYaml(files);
     const auto config =
         files.yaml.empty() ? ModelConfig() : ReadModelYaml(files.yaml, watch.labels_file);
     labels_stamp = FileStamp(watch.labels_file);
+    for (const auto& unread : files.unread_yamls) {
+      if (unread == watch.labels_file) continue;
+      log::Warning("Model {} does not read {}. To use it, make it the model's only YAML, {}.",
+                   Quoted(name), Quoted(unread.filename().native()), Quoted(name + ".yaml"));
+    }
     model = runtime_.Load(name, files.model, config, {});
     if (FileStamp(files.model) != model_stamp) {
       throw Error(Code::kUnavailable, "The file changed while it was read. It will be read again.");

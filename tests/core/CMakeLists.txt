@@ -11,15 +11,18 @@ boxserve_sources_of(engine_sources
   boxserve_engine boxserve_repository boxserve_scheduling boxserve_tiling)
 set(cases engine/engine_test.cc scheduling/batcher_test.cc)
 boxserve_test(engine_test SANITIZE thread SOURCES ${cases} ${engine_sources}
-  LIBRARIES boxserve_api boxserve_image yaml-cpp::yaml-cpp)
+  LIBRARIES boxserve_settings boxserve_image)
 boxserve_compile_together(engine_test engine ${engine_sources})
 boxserve_compile_together(engine_test cases ${cases})
 
-set(tested base/text.cc devices/cpu_budget.cc families/geometry.cc families/labels.cc families/probe.cc
-  families/masks.cc repository/model_folder.cc repository/model_yaml.cc repository/text_file.cc
-  tiling/merge.cc tiling/plan.cc)
+set(tested base/text.cc devices/cpu_budget.cc families/geometry.cc families/labels.cc
+  families/masks.cc families/probe.cc repository/model_folder.cc tiling/merge.cc tiling/plan.cc)
 list(TRANSFORM tested PREPEND ${BOXSERVE_ROOT}/core/)
-set(cases families/geometry_test.cc repository/files_test.cc tiling/tiling_test.cc)
-boxserve_test(model_files_test SANITIZE address,undefined SOURCES ${cases} ${tested}
-  LIBRARIES fmt::fmt yaml-cpp::yaml-cpp)
+boxserve_sources_of(settings_sources boxserve_settings)
+set(cases families/geometry_test.cc repository/files_test.cc settings/labels_test.cc
+  tiling/tiling_test.cc)
+boxserve_test(model_files_test SANITIZE address,undefined
+  SOURCES ${cases} ${tested} ${settings_sources}
+  LIBRARIES fmt::fmt yaml-cpp::yaml-cpp ${ICONV_LIBRARY})
+boxserve_compile_together(model_files_test settings ${settings_sources})
 boxserve_compile_together(model_files_test cases ${cases})
