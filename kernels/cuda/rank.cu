@@ -9,6 +9,7 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr int kTile = 1024;
+constexpr int kRunsPerMerge = 64;  // So one pass does for 65,536 scores, and two for 4 million.
 
 // Sort keys in [segments, capacity], of which each segment has found[segment].
 struct Keys {
@@ -27,12 +28,12 @@ __global__ void __launch_bounds__(kThreads)
   const bool passes = key < args.cutoff;
   const uint32_t passing = __ballot_sync(kWholeWarp, passes);
   if (passing == 0) return;
-  const unsigned lane = threadIdx.x % kWarpSize;
+  const unsigned in_warp = threadIdx.x % kWarpSize;
   int32_t first = 0;
-  if (lane == 0) first = atomicAdd(keys.found + segment, __popc(passing));
+  if (in_warp == 0) first = atomicAdd(keys.found + segment, __popc(passing));
   first = __shfl_sync(kWholeWarp, first, 0);
   if (!passes) return;
-  const int slot = first + __popc(passing & ((1U << lane) - 1));
+  const int slot = first + __popc(passing & ((1U << in_warp) - 1));
   keys.values[segment * keys.capacity + slot] = SortKey(key, index);
 }
 
@@ -71,8 +72,8 @@ __global__ void __launch_bounds__(kThreads) SortTilesKernel(Keys keys, int tiles
   for (int i = thread; i < count; i += kThreads) values[i] = tile[i];
 }
 
-// Merges pairs of sorted runs: a key's place is its own position plus the number of smaller keys
-// in the other run. Only the first `limit` keys of any run are carried on.
+// Merges groups of sorted runs: a key's place is its own position plus the number of smaller keys
+// in the other runs of its group. Only the first `limit` keys of any run are carried on.
 struct MergedKey {
   Keys from;
   uint64_t* to;
@@ -81,26 +82,35 @@ struct MergedKey {
   __device__ void operator()(int64_t i) const {
     const int64_t segment = i / from.capacity;
     const auto index = static_cast<int>(i - segment * from.capacity);
-    const int position = index & (run - 1);
-    const int start = index - position;
-    if (position >= Length(segment, start)) return;
-    const uint64_t key = from.values[i];
-    const int64_t other = segment * from.capacity + (start ^ run);
+    const int found = from.found[segment];
+    int place = index & (run - 1);
+    if (index >= found || place >= limit) return;
+    const uint64_t* keys = from.values + segment * from.capacity;
+    const uint64_t key = keys[index];
+    const int own_start = index - place;
+    const int64_t group_length = int64_t{run} * kRunsPerMerge;
+    const int64_t group_start = index & ~(group_length - 1);
+    const int64_t group_end = Lesser<int64_t>(group_start + group_length, found);
+    for (int64_t start = group_start; start < group_end && place < limit; start += run) {
+      if (start == own_start) continue;
+      const int length = Lesser(found - static_cast<int>(start), Lesser(run, limit));
+      place += CountBelow(key, keys + start, length);
+    }
+    if (place < limit) to[segment * from.capacity + group_start + place] = key;
+  }
+
+  __device__ static int CountBelow(uint64_t key, const uint64_t* sorted, int length) {
     int low = 0;
-    int high = Length(segment, start ^ run);
+    int high = length;
     while (low < high) {
-      const int middle = (low + high) / 2;
-      if (from.values[other + middle] < key) {
+      const int middle = low + (high - low) / 2;
+      if (sorted[middle] < key) {
         low = middle + 1;
       } else {
         high = middle;
       }
     }
-    if (position + low < limit) to[segment * from.capacity + (start & ~run) + position + low] = key;
-  }
-
-  __device__ int Length(int64_t segment, int start) const {
-    return Lesser(from.found[segment] - start, Lesser(run, limit));
+    return low;
   }
 };
 
@@ -133,8 +143,8 @@ void Backend::Rank(const RankArgs& args, Context& context) {
   Launch(context, FilterKernel, segments * blocks, kThreads, args, keys, blocks);
   const auto tiles = static_cast<int>(DivideUp(args.count, kTile));
   Launch(context, SortTilesKernel, segments * tiles, kThreads, keys, tiles);
-  for (int run = kTile; run < args.count; run *= 2) {
-    ForEach(context, total, MergedKey{keys, spare, run, args.best.capacity});
+  for (int64_t run = kTile; run < args.count; run *= kRunsPerMerge) {
+    ForEach(context, total, MergedKey{keys, spare, static_cast<int>(run), args.best.capacity});
     std::swap(keys.values, spare);
   }
   ForEach(context, segments * (args.best.capacity + 1), RankedIndex{keys, args.best});

@@ -32,7 +32,8 @@ def test_it_holds_our_kernels_for_every_architecture_of_libtorch():
 
     dump = ENVIRONMENT / "bin/cuobjdump"
     sections = output(dump, "--dump-resource-usage", BINARY).split("arch = sm_")[1:]
-    for kernel in ("LetterboxPixel", "RoiBin", "SortTilesKernel", "CompareKernel", "ScanKernel"):
+    steps = ("SortTiles", "Compare", "Scan", "Prune", "Walk")
+    for kernel in ("LetterboxPixel", "RoiBin", *(f"{step}Kernel" for step in steps)):
         assert [text.split()[0] for text in sections if kernel in text] == wanted, kernel
     assert f"sm_{wanted[-1]}.ptx" in output(dump, "--list-ptx", BINARY)
 
@@ -40,7 +41,7 @@ def test_it_holds_our_kernels_for_every_architecture_of_libtorch():
 def test_nms_keeps_everything_in_registers():
     usage = output(ENVIRONMENT / "bin/cuobjdump", "--dump-resource-usage", BINARY)
     found = re.findall(
-        r"(?:Filter|SortTiles|Compare|Scan)Kernel.*\n.*STACK:(\d+).*LOCAL:(\d+)", usage
+        r"(?:Filter|SortTiles|Compare|Scan|Prune|Walk)Kernel.*\n.*STACK:(\d+).*LOCAL:(\d+)", usage
     )
     assert set(found) == {("0", "0")}
 

@@ -74,7 +74,7 @@ TEST_P(NmsTest, MatchesTheOracleAcrossTileAndChunkEdges) {
   }
 }
 
-// In emulation, more boxes are kept than one round of the comparing blocks holds.
+// In emulation, these fill every span, with more than one chunk in some.
 TEST_P(NmsTest, MatchesTheOracleOnThousandsOfKeptBoxes) {
   const int count = Emulated() ? 8200 : 30000;
   const float threshold = Emulated() ? 0.7F : 0.4F;
@@ -95,6 +95,25 @@ TEST_P(NmsTest, StopsAtTheLimitInEachImageOfABatch) {
       for (oracle::Item& item : passing) item.group = item.score > -180 ? item.group : -1;
       EXPECT_EQ(kept[image], oracle::Nms(passing, 0.5F, limit)) << limit << " " << image;
     }
+  }
+}
+
+// Few boxes stay, so the limit is reached late or never, and one block walks several chunks.
+TEST_P(NmsTest, MatchesTheOracleOnManyCandidatesUnderALowLimit) {
+  const Items objects = Clustered(900, 2);
+  std::vector<Items> images{Items(4200), Items(4200)};
+  for (Items& items : images) {
+    for (int i = 0; i < std::ssize(items); ++i) {
+      items[i] = objects[Choose(1 + i / 5)];
+      items[i].score = static_cast<float>(-i);
+    }
+  }
+  for (int i = 2500; i < 4200; ++i) images[1][i].score = NAN;
+  const int all = static_cast<int>(oracle::Nms(images[0], 0.6F, 1000).size());
+  for (const int limit : {all - 40, 1000}) {
+    const std::vector<Indices> kept = Keep(images, {0.6F, limit});
+    ASSERT_GT(kept[0].back(), 3072);
+    for (int i = 0; i < 2; ++i) EXPECT_EQ(kept[i], oracle::Nms(images[i], 0.6F, limit)) << limit;
   }
 }
 
@@ -269,6 +288,50 @@ TEST_P(YoloTest, LeavesOutCandidatesBeyondTheCap) {
 }
 
 BOXSERVE_ON_EVERY_BACKEND(YoloTest);
+
+// The launches for `count` boxes in a row, of which every `step`-th passes the filter.
+int64_t LaunchesOfNms(int count, int step, int limit) {
+  std::vector<float> boxes, scores;
+  Indices expected;
+  for (int i = 0; i < count; ++i) {
+    const auto x = static_cast<float>(i);
+    boxes.insert(boxes.end(), {x, 0, x + 1, 1});
+    scores.push_back(i % step == 0 ? static_cast<float>(1 + i * 7919 % 100'003) : 0);
+    if (i % step == 0) expected.push_back(i);
+  }
+  std::ranges::sort(expected, std::greater(), [&](int64_t i) { return scores[i]; });
+  expected.resize(std::min<size_t>(expected.size(), limit));
+
+  Indices kept(limit);
+  int32_t kept_count = -1;
+  StrictContext context;
+  const int64_t before = simt::LaunchCount();
+  UseBackend("emulated_forward")
+      .nms({boxes.data(),
+            scores.data(),
+            nullptr,
+            1,
+            count,
+            0.5F,
+            {0.5F, limit},
+            kept.data(),
+            &kept_count},
+           context);
+  kept.resize(kept_count);
+  EXPECT_EQ(kept, expected) << count;
+  return simt::LaunchCount() - before;
+}
+
+TEST(LaunchTest, LaunchesDoNotGrowWithTheCapacity) {
+  for (const int count : {2100, 8400, 33'600}) {
+    EXPECT_EQ(LaunchesOfNms(count, count / 40, 300), 11) << count;
+  }
+  EXPECT_EQ(LaunchesOfNms(30'000, 750, 30'000), 17);
+}
+
+TEST(LaunchTest, ScoresBeyondOneMergeTakeOneLaunchMore) {
+  EXPECT_EQ(LaunchesOfNms(68'000, 1, 300), 12);
+}
 
 TEST(LaunchTest, EveryFailedLaunchThrowsCudasTextAndIsCleared) {
   const std::vector<float> boxes{0, 0, 1, 1}, scores{1};

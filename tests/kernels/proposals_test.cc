@@ -75,7 +75,7 @@ TEST_P(ProposalsTest, GenerateProposalsMatchesTheOracle) {
   }
 }
 
-TEST_P(ProposalsTest, GenerateProposalsStaysInsideThePictureOnAbsurdValues) {
+TEST_P(ProposalsTest, GenerateProposalsStaysInsideTheImageOnAbsurdValues) {
   Floats scores = Uniform(3000, -5, 5), deltas = Uniform(12000, -1, 1);
   Corrupt(scores, 5);
   Corrupt(deltas, 9);

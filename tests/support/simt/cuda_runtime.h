@@ -61,6 +61,5 @@ inline int __ffs(int bits) {
   return bits == 0 ? 0 : std::countr_zero(static_cast<uint32_t>(bits)) + 1;
 }
 
-// Threads change only at barriers and warp exchanges, so these need no lock.
+// Threads change only at barriers and warp exchanges, so this needs no lock.
 inline int32_t atomicAdd(int32_t* to, int32_t value) { return std::exchange(*to, *to + value); }
-inline uint32_t atomicOr(uint32_t* to, uint32_t value) { return std::exchange(*to, *to | value); }

@@ -133,6 +133,7 @@ class Machine {
 thread_local Status last_error = Status::kSuccess;
 thread_local Status planned_error = Status::kSuccess;
 thread_local int launches_before_error = 0;
+thread_local int64_t launch_count = 0;
 
 }  // namespace
 
@@ -154,6 +155,8 @@ void FailLaunch(int successes, Status status) {
   planned_error = status;
 }
 
+int64_t LaunchCount() { return launch_count; }
+
 Status RunGrid(unsigned blocks, unsigned threads, const std::function<void()>& kernel) {
   if (blocks == 0 || threads == 0 || threads > kMaxThreads) {
     return last_error = Status::kInvalidConfiguration;
@@ -161,6 +164,7 @@ Status RunGrid(unsigned blocks, unsigned threads, const std::function<void()>& k
   if (planned_error != Status::kSuccess && launches_before_error-- == 0) {
     return last_error = std::exchange(planned_error, Status::kSuccess);
   }
+  ++launch_count;
   Machine::Current().RunGrid(blocks, threads, kernel);
   return Status::kSuccess;
 }

@@ -21,6 +21,9 @@ Status TakeLastError();
 // Lets `successes` more launches run, then fails one.
 void FailLaunch(int successes, Status status);
 
+// How many grids have run.
+int64_t LaunchCount();
+
 // Aborts if threads wait for others that have returned, or that wait elsewhere.
 [[nodiscard]] Status RunGrid(unsigned blocks, unsigned threads,
                              const std::function<void()>& kernel);
