@@ -21,7 +21,7 @@ target_link_libraries(boxserve_kernels PRIVATE boxserve_kernel_settings)
 add_subdirectory(conv)
 
 if(BOXSERVE_CUDA)
-  # Those of conda-forge's LibTorch 2.10, with PTX of the last for cards yet to come.
+  # Those of conda-forge's LibTorch 2.10, with PTX of the last for GPUs yet to come.
   set(BOXSERVE_CUDA_ARCHITECTURES
     50-real 60-real 70-real 75-real 80-real 86-real 90-real 100-real 120
     CACHE STRING "The GPU architectures to compile the kernels for")

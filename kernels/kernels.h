@@ -28,6 +28,7 @@ class Context {
   using Range = std::function<void(int64_t begin, int64_t end)>;
   virtual void ParallelFor(int64_t count, int64_t /*grain*/, const Range& body) { body(0, count); }
 
+  // Takes workspace for `count` values.
   template <typename T>
   T* Take(int64_t count) {
     return static_cast<T*>(Workspace(static_cast<size_t>(count) * sizeof(T)));
@@ -44,7 +45,7 @@ class LaunchError : public std::runtime_error {
 struct LetterboxArgs {
   const uint8_t* rgb;  // [source_height, source_width, 3]
   int source_width, source_height;
-  int left, top, window_width, window_height;  // Where the resized picture goes.
+  int left, top, window_width, window_height;  // Where the resized image goes.
   bool swap_red_blue;
   void* output;  // [3, height, width], or [height, width, 3] if channels_last.
   DType dtype;

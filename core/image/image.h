@@ -8,7 +8,7 @@
 
 namespace boxserve {
 
-// An upright picture: 8-bit RGB, interleaved, with no padding between rows. Copies share pixels.
+// An upright image: 8-bit RGB, interleaved, with no padding between rows. Copies share pixels.
 struct Image {
   Size size;
   std::shared_ptr<uint8_t[]> rgb;

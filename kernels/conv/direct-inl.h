@@ -126,10 +126,10 @@ inline void Depthwise(const Task& task) {
                          weights.values.data() + int64_t{ty * window.x.size + tx} * columns};
       }
     }
-    ForVectors(in.channels, [&](int c, auto lanes) HWY_ATTR {
+    ForVectors(in.channels, [&](int c, auto access) HWY_ATTR {
       Vector sum = hn::Load(kTag, weights.bias.data() + c);
       for (int t = 0; t < count; ++t) {
-        sum = hn::MulAdd(lanes.Load(taps[t].input + c), hn::Load(kTag, taps[t].weights + c), sum);
+        sum = hn::MulAdd(access.Load(taps[t].input + c), hn::Load(kTag, taps[t].weights + c), sum);
       }
       hn::Store(sum, kTag, sums + c);
     });

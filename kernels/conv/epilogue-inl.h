@@ -34,7 +34,8 @@ struct PartVector {
   HWY_INLINE void Store(Vector v, float* to) const { hn::StoreN(v, kTag, to, count); }
 };
 
-// Calls `body(first channel, lanes)`, where `lanes` loads and stores nothing past the last channel.
+// Calls `body(first channel, access)`, where `access` loads and stores nothing past the last
+// channel.
 template <typename Body>
 HWY_INLINE void ForVectors(int channels, const Body& body) {
   int c = 0;
@@ -43,7 +44,8 @@ HWY_INLINE void ForVectors(int channels, const Body& body) {
 }
 
 HWY_INLINE void CopyFloats(const float* from, int count, float* to) {
-  ForVectors(count, [&](int c, auto lanes) HWY_ATTR { lanes.Store(lanes.Load(from + c), to + c); });
+  ForVectors(count,
+             [&](int c, auto access) HWY_ATTR { access.Store(access.Load(from + c), to + c); });
 }
 
 // Into the second-level cache, which leaves the first to the multiplication.
@@ -92,15 +94,15 @@ HWY_NOINLINE void FinishAs(const Sums sums, const Epilogue epilogue, const Featu
     const float* from = sums.data + row * sums.stride;
     const float* residual = kResidual ? epilogue.residual.Pixel(pixel) + sums.first : nullptr;
     float* to = out.Pixel(pixel) + sums.first;
-    ForVectors(sums.channels, [&](int c, auto lanes) HWY_ATTR {
-      Vector v = lanes.Load(from + c);
+    ForVectors(sums.channels, [&](int c, auto access) HWY_ATTR {
+      Vector v = access.Load(from + c);
       if constexpr (kActivation == Activation::kRelu) v = Relu(v);
       if constexpr (kActivation == Activation::kSilu) v = Silu(v);
       if constexpr (kResidual) {
-        v = v + lanes.Load(residual + c);
+        v = v + access.Load(residual + c);
         if (epilogue.final_relu) v = Relu(v);
       }
-      lanes.Store(v, to + c);
+      access.Store(v, to + c);
       PrefetchLine(to + c + ahead);
     });
   }

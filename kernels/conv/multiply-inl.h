@@ -117,8 +117,8 @@ class Lookahead {
  public:
   void Add(const float* from, int64_t floats) { runs_[count_++] = {from, floats}; }
 
-  // Null once all is taken.
-  const float* Take(int64_t floats) {
+  // Null once all is handed out.
+  const float* NextPiece(int64_t floats) {
     while (count_ > 0 && runs_[count_ - 1].floats <= 0) --count_;
     if (count_ == 0) return nullptr;
     Run& run = runs_[count_ - 1];
@@ -183,7 +183,7 @@ HWY_INLINE void MultiplyPanel(const Product& whole, int rows, int width, bool co
     for (int block = 0, row = 0; block < blocks; ++block) {
       const int count = few_rows + (block < longer_blocks ? 1 : 0);
       const float* ahead = cold && block < vectors ? next_weights + block * part.depth * kLanes
-                                                   : later.Take(part.depth * kLanes);
+                                                   : later.NextPiece(part.depth * kLanes);
       kBlocks[vectors][count](part, ahead != nullptr ? ahead : part.weights);
       if (k == whole.depth) done(row, count);
       row += count;

@@ -22,17 +22,17 @@ void MaxPool(const FeatureMap& in, const Window& window, const FeatureMap& out, 
     const int rows = std::min(window.y.Input(at.y, window.y.size), in.extent.height) - top;
     const int columns = std::min(window.x.Input(at.x, window.x.size), in.extent.width) - left;
     const float* corner = in.Pixel(in.extent.Index(at.image, top, left));
-    ForVectors(in.channels, [&](int c, auto lanes) HWY_ATTR {
+    ForVectors(in.channels, [&](int c, auto access) HWY_ATTR {
       Vector best = All(-std::numeric_limits<double>::infinity());
       for (int y = 0; y < rows; ++y) {
         const float* row = corner + y * in.stride * in.extent.width + c;
-        Vector row_best = lanes.Load(row);
+        Vector row_best = access.Load(row);
         for (int x = 1; x < columns; ++x) {
-          row_best = hn::Max(row_best, lanes.Load(row + x * in.stride));
+          row_best = hn::Max(row_best, access.Load(row + x * in.stride));
         }
         best = hn::Max(best, row_best);
       }
-      lanes.Store(best, out.Pixel(pixel) + c);
+      access.Store(best, out.Pixel(pixel) + c);
     });
   }
 }

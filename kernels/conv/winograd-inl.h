@@ -63,13 +63,13 @@ inline void TransformPatch(const Task& task, Position tile, float* to, int64_t m
     }
   }
 
-  ForVectors(in.channels, [&](int c, auto lanes) HWY_ATTR {
+  ForVectors(in.channels, [&](int c, auto access) HWY_ATTR {
     Vector across[kPatch][kPatch];
     HWY_UNROLL(6)
     for (int y = 0; y < kPatch; ++y) {
       Vector row[kPatch];
       HWY_UNROLL(6)
-      for (int x = 0; x < kPatch; ++x) row[x] = lanes.Load(patch[y][x] + c);
+      for (int x = 0; x < kPatch; ++x) row[x] = access.Load(patch[y][x] + c);
       ToPoints(row, across[y]);
     }
     float* point = to + c;
