@@ -140,8 +140,9 @@ void TrimLines(Lines& lines) {
     const bool all_end = ends(filled[0]) && std::all_of(filled.begin(), filled.end() - 1, ends);
     for (Line& line : lines) {
       while (all_start && starts(line)) line.text = TrimLabel(line.text.substr(1));
-      while (all_end && ends(line))
+      while (all_end && ends(line)) {
         line.text = TrimLabel(line.text.substr(0, line.text.size() - 1));
+      }
     }
   }
 }
@@ -188,7 +189,8 @@ std::optional<Names> ReadNumbered(std::span<const Line> rows, decltype(&NumberTh
   const bool unsure = all_are(Style::kUnsure) || parse == NameThenNumber;
   const int lowest = std::ranges::min(entries, {}, &NumberedName::number).number;
   if (unsure && !NumbersAreIds(entries)) return std::nullopt;
-  if (entries.size() < rows.size() && lowest > 1) return std::nullopt;  // `7: Eleven` among names.
+  if (unsure && entries.size() == 1 && rows.size() > 1) return std::nullopt;
+  if (lowest > 1) return std::nullopt;  // Codes that are part of the names, as in `4011: banana`.
 
   // Once class 0 has a numbered line, what stands above the list cannot be a class.
   const auto is_numbered = [&](const Line& row) { return parse(row.text).has_value(); };
@@ -235,7 +237,8 @@ Names ReadBareNames(std::span<const Line> lines) {
 
 // All the names side by side in one row.
 std::optional<Names> ReadSingleRow(const Line& row) {
-  if (!HasMoreCells(row.text)) return std::nullopt;
+  const bool is_amount = NumberThenName(row.text).has_value();  // `10,000 won`
+  if (is_amount || !HasMoreCells(row.text)) return std::nullopt;
   Names names;
   for (const char separator : kCellSeparators) {
     const std::vector<std::string_view> cells = CellsOf(row.text, separator);
