@@ -7,6 +7,7 @@
 #include <string>
 
 #include "kernels/portable.h"
+#include "kernels/threads.h"
 
 // What every kernel takes. Pointers are to the memory of the device that runs it, and arrays are
 // dense unless strides are given. The caller checks shapes; no value inside an array can make a
@@ -15,18 +16,12 @@
 namespace boxserve::kernels {
 
 // What a kernel borrows from its caller.
-class Context {
+class Context : public Threads {
  public:
-  virtual ~Context() = default;
-
   // Undefined bytes on the device, aligned to 16, that last until the kernel's work is done.
   virtual void* Workspace(size_t bytes) = 0;
 
   virtual void* stream() const { return nullptr; }
-
-  // Calls `body(begin, end)` over parts of [0, count), worth a thread from `grain` items on.
-  using Range = std::function<void(int64_t begin, int64_t end)>;
-  virtual void ParallelFor(int64_t count, int64_t /*grain*/, const Range& body) { body(0, count); }
 
   // Takes workspace for `count` values.
   template <typename T>

@@ -169,7 +169,7 @@ int64_t Convolution::MaxItemsPerTask() const {
 }
 
 void Convolution::Run(const FeatureMap& in, const Epilogue& epilogue, const FeatureMap& out,
-                      const Team& team, const PixelMask* wanted) const {
+                      kernels::Threads& threads, const PixelMask* wanted) const {
   std::vector<int64_t> chosen;
   if (wanted != nullptr) chosen = ChooseItems(out.extent, *wanted);
   const int64_t items = wanted != nullptr ? std::ssize(chosen) : Items(out.extent).pixels();
@@ -179,8 +179,8 @@ void Convolution::Run(const FeatureMap& in, const Epilogue& epilogue, const Feat
   // weights, at the price of each preparing the same inputs.
   int64_t blocks = CeilDiv(items, MaxItemsPerTask());
   const int64_t panels = CeilDiv(weights_.columns, weights_.panel);
-  const int64_t groups = std::min(panels, CeilDiv(team.size(), blocks));
-  blocks = std::min(items, RoundUp(blocks, CeilDiv(team.size(), groups)));
+  const int64_t groups = std::min(panels, CeilDiv(threads.thread_count(), blocks));
+  blocks = std::min(items, RoundUp(blocks, CeilDiv(threads.thread_count(), groups)));
 
   const auto run = algorithm_ == Algorithm::kWinograd ? simd_.winograd
                    : algorithm_ == Algorithm::kDirect ? simd_.direct
@@ -188,7 +188,7 @@ void Convolution::Run(const FeatureMap& in, const Epilogue& epilogue, const Feat
   const auto column = [&](int64_t group) {
     return std::min(static_cast<int>(panels * group / groups) * weights_.panel, weights_.columns);
   };
-  team.ForEach(blocks * groups, [&](int64_t task) {
+  threads.ForEachTask(blocks * groups, [&](int64_t task) {
     thread_local const Convolution* last_run = nullptr;
     const int64_t block = task % blocks;
     const int64_t group = task / blocks;

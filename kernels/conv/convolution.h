@@ -6,7 +6,7 @@
 #include "kernels/conv/feature_map.h"
 #include "kernels/conv/layers.h"
 #include "kernels/conv/simd.h"
-#include "kernels/conv/team.h"
+#include "kernels/threads.h"
 
 namespace boxserve::conv {
 
@@ -42,8 +42,8 @@ class Convolution {
 
   // `out` must not overlap `in`. Given `wanted`, it may leave the other pixels unwritten, and reads
   // only those that Needs names; the values are the same to the bit.
-  void Run(const FeatureMap& in, const Epilogue& epilogue, const FeatureMap& out, const Team& team,
-           const PixelMask* wanted = nullptr) const;
+  void Run(const FeatureMap& in, const Epilogue& epilogue, const FeatureMap& out,
+           kernels::Threads& threads, const PixelMask* wanted = nullptr) const;
 
   PixelMask Needs(const Extent& in, const PixelMask& wanted) const;
 

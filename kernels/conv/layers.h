@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "kernels/conv/feature_map.h"
-#include "kernels/conv/team.h"
+#include "kernels/threads.h"
 
 // The layers that have no weights. `out` has as many channels as `in`.
 namespace boxserve::conv {
@@ -13,15 +13,17 @@ namespace boxserve::conv {
 using PixelMask = std::vector<uint8_t>;
 
 // The window is not dilated, and is padded by at most half its size.
-void MaxPool(const FeatureMap& in, const Window& window, const FeatureMap& out, const Team& team);
+void MaxPool(const FeatureMap& in, const Window& window, const FeatureMap& out,
+             kernels::Threads& threads);
 
 // Repeats each pixel; `out` is larger by one whole factor along both axes.
-void Upsample(const FeatureMap& in, const FeatureMap& out, const Team& team);
+void Upsample(const FeatureMap& in, const FeatureMap& out, kernels::Threads& threads);
 
 // Copies through an epilogue.
-void Apply(const FeatureMap& in, const Epilogue& epilogue, const FeatureMap& out, const Team& team);
+void Apply(const FeatureMap& in, const Epilogue& epilogue, const FeatureMap& out,
+           kernels::Threads& threads);
 
 // The pixels that have a channel above `limit`.
-PixelMask AnyAbove(const FeatureMap& in, float limit, const Team& team);
+PixelMask AnyAbove(const FeatureMap& in, float limit, kernels::Threads& threads);
 
 }  // namespace boxserve::conv

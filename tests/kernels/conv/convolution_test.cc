@@ -32,7 +32,7 @@ class ConvolutionTest : public testing::TestWithParam<int64_t> {
                            epilogue.final_relu ? Activation::kRelu : Activation::kNone);
     }
     Map out(out_extent, shape.out_channels, Gap());
-    layer.Pack()->Run(in.View(), epilogue, out.View(), {});
+    layer.Pack()->Run(in.View(), epilogue, out.View(), Threads(1));
     EXPECT_TRUE(Near(out, expected, 3e-5))
         << shape.in_channels << " to " << shape.out_channels << " channels, " << shape.window.y.size
         << " x " << shape.window.x.size << " over " << extent.height << " x " << extent.width;
@@ -105,7 +105,7 @@ TEST_P(ConvolutionTest, NeitherThreadsNorNeighboursChangeABit) {
     const auto convolution = layer.Pack();
     Map batch = Map::Random(random_, {3, 9, 14}, layer.shape.in_channels);
     Map all(Slide(batch.extent, layer.shape.window), layer.shape.out_channels);
-    convolution->Run(batch.View(), {Activation::kSilu}, all.View(), {});
+    convolution->Run(batch.View(), {Activation::kSilu}, all.View(), Threads(1));
 
     const auto last_of = [](const Map& map) {
       return Map::From({1, map.extent.height, map.extent.width}, map.channels,
@@ -125,7 +125,7 @@ TEST_P(ConvolutionTest, WantedPixelsComeOutTheSameFromTheNeededOnesAlone) {
     const auto convolution = layer.Pack();
     Map in = Map::Random(random_, {2, 18, 21}, layer.shape.in_channels);
     Map dense(Slide(in.extent, layer.shape.window), layer.shape.out_channels);
-    convolution->Run(in.View(), {}, dense.View(), {});
+    convolution->Run(in.View(), {}, dense.View(), Threads(1));
 
     PixelMask wanted(dense.extent.pixels());
     wanted.front() = wanted.back() = 1;
@@ -149,7 +149,7 @@ TEST_P(ConvolutionTest, SiluIsAccurateOverItsWholeRange) {
     return (x - 2000) * 0.0123 * std::pow(10.0, c < 5 ? c - 3 : c * 5);
   });
   Map out(in.extent, in.channels);
-  Apply(in.View(), {Activation::kSilu}, out.View(), {});
+  Apply(in.View(), {Activation::kSilu}, out.View(), Threads(1));
   const Map expected = Activated(in, Activation::kSilu);
   EXPECT_TRUE(Near(out, expected, 4e-7));
 }
@@ -158,7 +158,7 @@ TEST_P(ConvolutionTest, ActivationsPassNanOn) {
   for (const Activation activation : {Activation::kRelu, Activation::kSilu}) {
     Map in({1, 1, 1}, 1);
     Map out = Map::Random(random_, in.extent, 1);
-    Apply(in.View(), {activation}, out.View(), {});
+    Apply(in.View(), {activation}, out.View(), Threads(1));
     EXPECT_TRUE(std::isnan(out.values[0]));
   }
 }
@@ -172,7 +172,7 @@ TEST_P(ConvolutionTest, PoolingAndUpsamplingMatch) {
     };
     const Window window = {axis(), axis()};
     Map pooled(Slide(in.extent, window), channels, Gap());
-    MaxPool(in.View(), window, pooled.View(), {});
+    MaxPool(in.View(), window, pooled.View(), Threads(1));
     EXPECT_TRUE(Near(pooled, Pooled(in, window), 0));
 
     const Map expected = Enlarged(in, 2 + channels % 3);
@@ -188,7 +188,7 @@ TEST_P(ConvolutionTest, AnyAboveSeesEveryChannel) {
                        [](int, int y, int x, int c) { return y == 1 && x == c ? -1 : -3; });
     PixelMask expected(channels, 0);
     expected.resize(2 * expected.size(), 1);
-    EXPECT_EQ(AnyAbove(in.View(), -2, {}), expected);
+    EXPECT_EQ(AnyAbove(in.View(), -2, Threads(1)), expected);
   }
 }
 

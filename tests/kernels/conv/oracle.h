@@ -177,12 +177,33 @@ inline Map Enlarged(const Map& in, int factor) {
                    [&](int n, int y, int x, int c) { return in.At(n, y / factor, x / factor, c); });
 }
 
-inline Team Threads(int size) {
-  return {size, [](int count, const std::function<void(int)>& member) {
-            std::vector<std::jthread> threads;
-            threads.reserve(count);
-            for (int i = 0; i < count; ++i) threads.emplace_back(member, i);
-          }};
+// Starts a thread for each part.
+class FreshThreads final : public kernels::Threads {
+ public:
+  explicit FreshThreads(int count) : count_(count) {}
+
+  int thread_count() const override { return count_; }
+
+  void ParallelFor(int64_t count, int64_t /*grain*/, const Range& body) override {
+    std::vector<std::jthread> threads;
+    threads.reserve(count_);
+    for (int i = 0; i < count_; ++i) {
+      threads.emplace_back(body, count * i / count_, count * (i + 1) / count_);
+    }
+  }
+
+ private:
+  int count_;
+};
+
+// `count` threads, from 1 to 16. They hold no state, so tests share them.
+inline kernels::Threads& Threads(int count) {
+  static std::vector<FreshThreads> all = [] {
+    std::vector<FreshThreads> made;
+    for (int i = 1; i <= 16; ++i) made.emplace_back(i);
+    return made;
+  }();
+  return all.at(count - 1);
 }
 
 }  // namespace boxserve::conv::oracle

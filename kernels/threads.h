@@ -1,0 +1,55 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+namespace boxserve::kernels {
+
+// The threads that a caller lends to a CPU kernel. As it stands, it is the calling thread alone;
+// override ParallelFor and thread_count to lend more.
+class Threads {
+ public:
+  virtual ~Threads() = default;
+
+  // Calls `body(begin, end)` over parts of [0, count), worth a thread from `grain` items on.
+  using Range = std::function<void(int64_t begin, int64_t end)>;
+  virtual void ParallelFor(int64_t count, int64_t /*grain*/, const Range& body) { body(0, count); }
+
+  // How many parts ParallelFor runs at once.
+  virtual int thread_count() const { return 1; }
+
+  // ParallelFor, balanced. Each thread works through its own run of tasks, so that it meets the
+  // same part of the image in its cache from layer to layer, and then helps those that are behind.
+  void ForEachTask(int64_t tasks, const std::function<void(int64_t task)>& body) {
+    const int count = tasks > 1 ? thread_count() : 1;
+    if (count <= 1) {
+      for (int64_t task = 0; task < tasks; ++task) body(task);
+      return;
+    }
+    std::vector<TaskRun> runs(count);
+    for (int i = 0; i < count; ++i) {
+      runs[i].next = tasks * i / count;
+      runs[i].end = tasks * (i + 1) / count;
+    }
+    ParallelFor(count, 1, [&](int64_t own, int64_t /*end*/) {
+      for (int i = 0; i < count; ++i) runs[(own + i) % count].Finish(body);
+    });
+  }
+
+ private:
+  struct alignas(64) TaskRun {
+    std::atomic<int64_t> next;
+    int64_t end;
+
+    void Finish(const std::function<void(int64_t task)>& body) {
+      while (next.load(std::memory_order_relaxed) < end) {
+        const int64_t task = next.fetch_add(1, std::memory_order_relaxed);
+        if (task < end) body(task);
+      }
+    }
+  };
+};
+
+}  // namespace boxserve::kernels
