@@ -22,9 +22,8 @@ std::vector<std::string_view> Split(std::string_view text, char separator);
 template <typename T>
 std::optional<T> ParseNumber(std::string_view text) {
   T number{};
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, number);
-  if (error != std::errc() || stop != end) return std::nullopt;
+  const auto [stop, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error != std::errc() || stop != text.end()) return std::nullopt;
   return number;
 }
 

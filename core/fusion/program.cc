@@ -173,7 +173,7 @@ int64_t Program::PlanArena(std::span<const FeatureMap> maps, std::span<int64_t> 
 }
 
 void Program::Run(std::span<const FeatureMap> inputs, const Allocate& allocate,
-                  const conv::Team& team) const {
+                  kernels::Threads& threads) const {
   const Id count = static_cast<Id>(steps_.size());
   std::vector<FeatureMap> maps(count);
   for (size_t i = 0; i < inputs_.size(); ++i) {
@@ -205,10 +205,10 @@ void Program::Run(std::span<const FeatureMap> inputs, const Allocate& allocate,
                                      step.residual != kNone ? maps[step.residual] : FeatureMap{},
                                      step.final_relu};
     switch (step.kind) {
-      case Kind::kConvolve: step.convolution->Run(in, epilogue, maps[id], team); break;
-      case Kind::kApply: conv::Apply(in, epilogue, maps[id], team); break;
-      case Kind::kMaxPool: conv::MaxPool(in, step.window, maps[id], team); break;
-      case Kind::kUpsample: conv::Upsample(in, maps[id], team); break;
+      case Kind::kConvolve: step.convolution->Run(in, epilogue, maps[id], threads); break;
+      case Kind::kApply: conv::Apply(in, epilogue, maps[id], threads); break;
+      case Kind::kMaxPool: conv::MaxPool(in, step.window, maps[id], threads); break;
+      case Kind::kUpsample: conv::Upsample(in, maps[id], threads); break;
       default: break;  // Views.
     }
   }

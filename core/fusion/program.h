@@ -37,7 +37,7 @@ class Program {
 
   // Throws std::invalid_argument if the inputs' sizes do not fit the layers.
   void Run(std::span<const conv::FeatureMap> inputs, const Allocate& allocate,
-           const conv::Team& team) const;
+           kernels::Threads& threads) const;
 
  private:
   static constexpr Id kNone = -1;

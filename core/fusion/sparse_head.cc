@@ -36,13 +36,13 @@ float MeanOfSoftmax(const float* logits, int bins) {
 class LevelRun {
  public:
   LevelRun(const SparseHead::Level& level, const FeatureMap& features, float floor,
-           const conv::Team& team)
-      : features_(features), team_(team), slot_(SlotFloats(level)), arena_(kSlots * slot_) {
+           kernels::Threads& threads)
+      : features_(features), threads_(threads), slot_(SlotFloats(level)), arena_(kSlots * slot_) {
     scores_ = Run(level.scores, 0, nullptr);
     if (floor > 0) {
       // The margin leaves the close cases to the exact comparison that follows the head.
       const float score = std::min(floor, 0.999F);
-      passing_ = conv::AnyAbove(scores_, std::log(score / (1 - score)) - 1e-2F, team);
+      passing_ = conv::AnyAbove(scores_, std::log(score / (1 - score)) - 1e-2F, threads);
     }
     box_ = Run(level.box, 1, floor > 0 ? &passing_ : nullptr);
     extras_ = Run(level.extras, 2, floor > 0 ? &passing_ : nullptr);
@@ -103,7 +103,7 @@ class LevelRun {
       const int channels = convolution.shape().out_channels;
       const int turn = static_cast<int>((branch.size() - 1 - i) % 2);
       const FeatureMap out = {arena_.data() + (slot + turn) * slot_, in.extent, channels, channels};
-      convolution.Run(in, {branch[i].activation}, out, team_,
+      convolution.Run(in, {branch[i].activation}, out, threads_,
                       wanted != nullptr ? &masks[i] : nullptr);
       in = out;
     }
@@ -111,7 +111,7 @@ class LevelRun {
   }
 
   FeatureMap features_;
-  const conv::Team& team_;
+  kernels::Threads& threads_;
   int64_t slot_;
   Arena arena_;
   PixelMask passing_;
@@ -123,7 +123,7 @@ class LevelRun {
 }  // namespace
 
 SparseHead::Result SparseHead::Run(std::span<const FeatureMap> features, int image_height, float floor,
-                               const conv::Team& team) const {
+                               kernels::Threads& threads) const {
   const int batch = features[0].extent.batch;
   const int rows = 4 + Channels(levels[0].scores) + Channels(levels[0].extras);
   std::vector<std::vector<float>> columns(batch);
@@ -134,7 +134,7 @@ SparseHead::Result SparseHead::Run(std::span<const FeatureMap> features, int ima
         features[i].channels != levels[i].box[0].convolution->shape().in_channels) {
       throw std::invalid_argument("a feature map does not fit the YOLO head");
     }
-    const LevelRun run(levels[i], features[i], floor, team);
+    const LevelRun run(levels[i], features[i], floor, threads);
     const auto stride = static_cast<float>(conv::CeilDiv(image_height, extent.height));
     for (int64_t pixel = 0; pixel < extent.pixels(); ++pixel) {
       if (!run.Passes(pixel)) continue;

@@ -32,7 +32,7 @@ struct SparseHead {
 
   // Takes one feature map for each level. `floor` is RunContext::score_floor.
   Result Run(std::span<const conv::FeatureMap> features, int image_height, float floor,
-             const conv::Team& team) const;
+             kernels::Threads& threads) const;
 
   int64_t PackedBytes() const;
 

@@ -220,14 +220,14 @@ class Fuser {
       }
     }
 
-    const auto run = [program = region.program](auto inputs, const conv::Team& team, const RunContext&) {
+    const auto run = [program = region.program](auto inputs, kernels::Threads& threads, const RunContext&) {
           std::vector<at::Tensor> tensors;
           const auto allocate = [&](const conv::Extent& extent, int channels) {
             tensors.push_back(at::empty({extent.batch, channels, extent.height, extent.width},
                                         at::kFloat, at::MemoryFormat::ChannelsLast));
             return tensors.back().data_ptr<float>();
           };
-          program->Run(inputs, allocate, team);
+          program->Run(inputs, allocate, threads);
           return tensors;
         };
     const auto results = InsertFused(before, region.inputs, outputs.size(), {run, region.packed_bytes});

@@ -167,10 +167,10 @@ bool FuseYoloHead(const std::shared_ptr<torch::jit::Graph>& graph) {
     head->levels.push_back({boxes[i].Pack(), scores[i].Pack(),
                             extras.empty() ? SparseHead::Branch{} : extras[i].Pack()});
   }
-  const auto run = [head](std::span<const conv::FeatureMap> maps, const conv::Team& team, const RunContext& context) {
+  const auto run = [head](std::span<const conv::FeatureMap> maps, kernels::Threads& threads, const RunContext& context) {
     const conv::Extent image = maps[0].extent;
     const SparseHead::Result result =
-        head->Run(maps.subspan(1), image.height, context.score_floor, team);
+        head->Run(maps.subspan(1), image.height, context.score_floor, threads);
     at::Tensor tensor = at::empty({maps[1].extent.batch, result.rows, result.anchors}, at::kFloat);
     std::ranges::copy(result.values, tensor.data_ptr<float>());
     return std::vector{tensor};

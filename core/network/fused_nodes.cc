@@ -38,6 +38,14 @@ const Body& BodyIn(const c10::IValue& object) {
   return static_cast<const BodyHolder&>(*object.toObjectRef().getSlot(0).toCapsule()).body;
 }
 
+class TorchThreads final : public kernels::Threads {
+ public:
+  int thread_count() const override { return at::get_num_threads(); }
+  void ParallelFor(int64_t count, int64_t grain, const Range& body) override {
+    at::parallel_for(0, count, grain, body);
+  }
+};
+
 void RunFused(torch::jit::Stack& stack) {
   std::vector<at::Tensor> inputs = torch::jit::pop(stack).toTensorVector();
   const c10::IValue holder = torch::jit::pop(stack);
@@ -50,13 +58,9 @@ void RunFused(torch::jit::Stack& stack) {
     const auto size = [&](int axis) { return static_cast<int>(input.size(axis)); };
     maps.push_back({input.data_ptr<float>(), {size(0), size(2), size(3)}, size(1), size(1)});
   }
-  const conv::Team team(at::get_num_threads(), [](int size, const auto& member) {
-    at::parallel_for(0, size, 1, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) member(static_cast<int>(i));
-    });
-  });
+  TorchThreads threads;
   InRunContext([&](const RunContext& context) {
-    torch::jit::push(stack, BodyIn(holder).run(maps, team, context));
+    torch::jit::push(stack, BodyIn(holder).run(maps, threads, context));
   });
 }
 

@@ -35,7 +35,7 @@ std::optional<conv::Activation> ReadActivation(const torch::jit::Node* node);
 
 // What a fused node does.
 struct Body {
-  std::function<std::vector<at::Tensor>(std::span<const conv::FeatureMap>, const conv::Team&,
+  std::function<std::vector<at::Tensor>(std::span<const conv::FeatureMap>, kernels::Threads&,
                                         const RunContext&)>
       run;
   int64_t packed_bytes = 0;  // Of the weights that it holds.

@@ -8,7 +8,7 @@
 
 namespace boxserve {
 
-void LabelList::Add(int id, std::string name, int line) {
+void LabelList::Add(int id, const std::string& name, int line) {
   if (id < 0 || id > kHighestClassId) {
     throw Error(Code::kFailedPrecondition, "line {} has the class id {}. Ids run from 0 to {}.",
                 line, id, kHighestClassId);

@@ -13,7 +13,7 @@ inline constexpr int kHighestClassId = 1'000'000;
 class LabelList {
  public:
   // Throws FAILED_PRECONDITION if the id is out of range, or already has another name.
-  void Add(int id, std::string name, int line);
+  void Add(int id, const std::string& name, int line);
 
   // By class id. One that was left out is called by its number.
   std::vector<std::string> Names() const;

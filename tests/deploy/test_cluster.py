@@ -22,7 +22,7 @@ CASES = {
             "server": {"host": "::", "extraEnv": [{"name": "BOXSERVE_MAX_BATCH", "value": "2"}]},
             "service": {"type": "LoadBalancer", "annotations": {"a": "b"}},
             "rollout": {"maxSurge": "25%"},
-            "podLabels": {"team": "vision"},
+            "podLabels": {"threads": "vision"},
             "podAnnotations": {"a": "b"},
             "nodeSelector": {"pool": "inference"},
         },

@@ -15,14 +15,15 @@ using conv::oracle::Between;
 using conv::oracle::Layer;
 using conv::oracle::Map;
 
-std::deque<Map> Outputs(const Program& program, std::vector<Map> inputs, const conv::Team& team) {
+std::deque<Map> Outputs(const Program& program, std::vector<Map> inputs,
+                        kernels::Threads& threads) {
   std::vector<conv::FeatureMap> views(inputs.size());
   std::ranges::transform(inputs, views.begin(), &Map::View);
   std::deque<Map> outputs;
   const auto allocate = [&](const conv::Extent& extent, int channels) {
     return outputs.emplace_back(extent, channels).values.data();
   };
-  program.Run(views, allocate, team);
+  program.Run(views, allocate, threads);
   return outputs;
 }
 
@@ -139,8 +140,8 @@ class RandomNetwork {
   std::vector<Node> nodes_;
 };
 
-void ExpectMatch(const RandomNetwork& network, const conv::Team& team) {
-  const std::deque<Map> outputs = Outputs(network.program, network.inputs, team);
+void ExpectMatch(const RandomNetwork& network, kernels::Threads& threads) {
+  const std::deque<Map> outputs = Outputs(network.program, network.inputs, threads);
   ASSERT_EQ(outputs.size(), network.expected.size());
   for (size_t i = 0; i < outputs.size(); ++i) {
     ASSERT_TRUE(Near(outputs[i], network.expected[i], 2e-4)) << "output " << i;
@@ -150,13 +151,13 @@ void ExpectMatch(const RandomNetwork& network, const conv::Team& team) {
 TEST(ProgramTest, RandomNetworksMatchLayerByLayerEvaluation) {
   for (int seed = 0; seed < 200; ++seed) {
     SCOPED_TRACE(seed);
-    ExpectMatch(RandomNetwork(seed), {});
+    ExpectMatch(RandomNetwork(seed), conv::oracle::Threads(1));
   }
 }
 
 TEST(ProgramTest, ConcurrentRunsDoNotShareMemory) {
   const RandomNetwork network(7);
-  conv::oracle::Threads(4).ForEach(
+  conv::oracle::Threads(4).ForEachTask(
       40, [&](int64_t /*run*/) { ExpectMatch(network, conv::oracle::Threads(2)); });
 }
 
@@ -167,10 +168,11 @@ TEST(ProgramTest, RefusesSizesThatDoNotFit) {
   program.Output(program.MaxPool(program.Add({a, true}, {b, true}), {{3}, {3}}));
   const Map large({1, 4, 4}, 2);
   const Map small({1, 2, 4}, 2);
-  EXPECT_NO_THROW(Outputs(program, {large, large}, {}));
-  EXPECT_THROW(Outputs(program, {large, small}, {}), std::invalid_argument);
-  EXPECT_THROW(Outputs(program, {small, small}, {}), std::invalid_argument);
-  EXPECT_THROW(Outputs(program, {large, Map({1, 4, 4}, 3)}, {}), std::invalid_argument);
+  EXPECT_NO_THROW(Outputs(program, {large, large}, conv::oracle::Threads(1)));
+  EXPECT_THROW(Outputs(program, {large, small}, conv::oracle::Threads(1)), std::invalid_argument);
+  EXPECT_THROW(Outputs(program, {small, small}, conv::oracle::Threads(1)), std::invalid_argument);
+  EXPECT_THROW(Outputs(program, {large, Map({1, 4, 4}, 3)}, conv::oracle::Threads(1)),
+               std::invalid_argument);
 }
 
 }  // namespace
