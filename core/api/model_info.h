@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -34,6 +35,8 @@ struct ModelSpec {
 
   // Sentences for `boxserve inspect`: preprocessing, batching and the rewrites made.
   std::vector<std::string> notes;
+
+  int tiled_max_detections = 300;  // The default limit on a tiled request's merged list.
 };
 
 struct ReplicaInfo {
@@ -54,6 +57,12 @@ struct ModelInfo {
   std::vector<ReplicaInfo> replicas;
   std::vector<Fallback> fallbacks;
   int queue_depth = 0;
+  // A ready model that is not in memory. `spec.family` is empty if its files were never loaded.
+  bool unloaded = false;
+  bool stale = false;  // It serves its previous files, because the new ones failed to load.
+  int64_t memory_bytes = 0;
+  int stalled_runs = 0;
+  int stuck_runs = 0;
 };
 
 }  // namespace boxserve

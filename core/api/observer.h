@@ -18,6 +18,12 @@ class Observer {
   virtual void OnFallback(std::string_view /*model*/, const Fallback& /*step*/) {}
 
   virtual void OnModelLoad(std::string_view /*model*/, bool /*succeeded*/) {}
+
+  // A run on the CPU was given up, because it took longer than the stall timeout.
+  virtual void OnStall(std::string_view /*model*/) {}
+
+  // A model's memory has been freed, after an eviction, or after it was replaced or removed.
+  virtual void OnModelFreed(std::string_view /*model*/, bool /*evicted*/) {}
 };
 
 }  // namespace boxserve

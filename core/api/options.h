@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -36,6 +37,11 @@ struct DeviceOptions {
   std::chrono::milliseconds stall_timeout{120'000};
 };
 
+enum class LoadPolicy {
+  kEager,     // A model is loaded when its files appear or change.
+  kOnDemand,  // A model is loaded when a request needs it.
+};
+
 struct EngineOptions {
   std::filesystem::path models;        // A model folder, or one model's file.
   std::filesystem::path model_config;  // A folder whose NAME.yaml replaces the one beside a model.
@@ -45,6 +51,12 @@ struct EngineOptions {
   std::chrono::microseconds max_batch_wait{2'000};
   Limits limits;
   DeviceOptions device;
+  LoadPolicy load = LoadPolicy::kEager;
+  int64_t model_memory_limit_bytes = 0;  // For all loaded models together; 0 means no limit.
+  // How long one load may take. 0 means for ever. Unset, it follows the stall timeout.
+  std::optional<std::chrono::milliseconds> load_timeout;
+  // How long one run or load may still take once the engine drains.
+  std::chrono::milliseconds drain_timeout{20'000};
 };
 
 }  // namespace boxserve

@@ -51,18 +51,19 @@ float NmsIou(std::optional<float> asked, const ModelSpec& spec) {
   return *asked;
 }
 
-int MaxDetections(std::optional<int> asked, const ModelSpec& spec) {
-  if (!asked) return spec.max_detections;
-  if (*asked < 1) {
-    throw Error(Code::kInvalidArgument, "max_detections must be at least 1, but it is {}.", *asked);
+int MaxDetectionsOfPass(const Request& request, const ModelSpec& spec) {
+  const int wanted = MaxDetectionsOfReply(request, spec);
+  if (wanted < 1) {
+    throw Error(Code::kInvalidArgument, "max_detections must be at least 1, but it is {}.", wanted);
   }
-  if (spec.most_detections && *asked > *spec.most_detections) {
+  const int most = spec.most_detections.value_or(wanted);
+  if (request.max_detections && wanted > most && !request.tiling) {
     throw Error(Code::kInvalidArgument,
-                "max_detections is {}, but this model gives at most {}. Ask for no more, or export "
-                "it with a higher limit.",
-                *asked, *spec.most_detections);
+                "max_detections is {}, but this model gives at most {}. Ask for no more, or for "
+                "tiling, or export it with a higher limit.",
+                wanted, most);
   }
-  return *asked;
+  return std::min(wanted, most);
 }
 
 // The class beyond the named ones that LabelOf writes as `label`, if there can be one.
@@ -97,20 +98,26 @@ std::vector<int> Classes(const std::vector<std::string>& labels, const ModelSpec
 
 }  // namespace
 
+int MaxDetectionsOfReply(const Request& request, const ModelSpec& spec) {
+  if (request.max_detections) return *request.max_detections;
+  if (!request.tiling) return spec.max_detections;
+  return std::max(spec.max_detections, spec.tiled_max_detections);
+}
+
 DetectParams ResolveParams(const Request& request, const ModelSpec& spec) {
   if (request.with_masks && !spec.has_masks) {
     throw Error(Code::kInvalidArgument,
                 "with_masks is set, but this model gives no masks. Leave it out, or use a YOLO "
                 "segmentation model or torchvision's Mask R-CNN.");
   }
-  if (request.with_masks && request.max_detections.value_or(spec.max_detections) > kMostMasks) {
+  if (request.with_masks && MaxDetectionsOfReply(request, spec) > kMostMasks) {
     throw Error(Code::kInvalidArgument,
                 "with_masks gives at most {0} masks. Set max_detections to {0} or fewer.",
                 kMostMasks);
   }
   return {.min_score = MinScore(request.min_score, spec),
           .nms_iou = NmsIou(request.nms_iou, spec),
-          .max_detections = MaxDetections(request.max_detections, spec),
+          .max_detections = MaxDetectionsOfPass(request, spec),
           .classes = Classes(request.labels, spec),
           .with_masks = request.with_masks};
 }

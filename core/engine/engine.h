@@ -2,6 +2,8 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -15,7 +17,7 @@ namespace boxserve {
 
 class Runtime;
 
-// Pictures in, detections out, for every model in a folder. All methods are thread-safe.
+// Images in, detections out, for every model in a folder. All methods are thread-safe.
 class Engine {
  public:
   using Callback = std::function<void(Outcome)>;
@@ -28,10 +30,13 @@ class Engine {
 
   // `observer` must outlive the engine. Loads nothing yet, so that probes can answer meanwhile.
   Engine(EngineOptions options, std::unique_ptr<Runtime> runtime, Observer& observer);
+
+  // Drains. A run or a load that does not stop within `drain_timeout` is left on its thread.
   ~Engine();
 
-  // Tests the devices, then loads and warms every model, then watches the folder. A model that
-  // fails is listed as failed. Throws Error if the folder or the devices cannot be used at all.
+  // Tests the devices, watches the folder, and loads and warms every model unless they load on
+  // demand. A model that fails is listed as failed. Throws Error if the folder or the devices
+  // cannot be used at all.
   void Start();
 
   // Never blocks or throws. Calls `done` exactly once, on any thread, possibly before returning.
@@ -42,10 +47,18 @@ class Engine {
   void Reload();
 
   // Refuses new requests as UNAVAILABLE, and returns once every accepted one has completed.
+  // Those whose run or load goes on for `drain_timeout` more complete as UNAVAILABLE.
   void Drain();
 
-  // Start has finished, a model is ready, and Drain has not been called.
+  // A model is ready, Drain has not been called, and Start has finished or waits only for loads
+  // that seem to hang.
   bool Ready() const;
+
+  // What is wrong, if it is something that only a restart can mend: threads that cannot be stopped.
+  std::optional<std::string> ReasonToRestart() const;
+
+  // Frees the memory that is kept between runs. It is for when the engine is idle.
+  void ReleaseWorkingMemory();
 
   std::vector<ModelInfo> ListModels() const;
   ModelInfo GetModel(std::string_view name) const;  // Resolves and throws as Detect would.

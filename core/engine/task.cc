@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/api/params.h"
+#include "core/base/text.h"
 #include "core/image/decode.h"
 
 namespace boxserve {
@@ -24,16 +25,64 @@ Execution Combine(const std::vector<Task::PassResult>& passes) {
   return all;
 }
 
+// A pass that was called off says less than the one that was the reason.
+const Error* FirstError(const std::vector<Task::PassResult>& passes) {
+  const Error* first = nullptr;
+  for (const Task::PassResult& pass : passes) {
+    if (pass.error && (first == nullptr || first->code() == Code::kCancelled)) first = &*pass.error;
+  }
+  return first;
+}
+
 }  // namespace
+
+Error CurrentError() {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return error;
+  } catch (const std::bad_alloc&) {
+    return {Code::kResourceExhausted,
+            "The server ran out of memory. Send a smaller image, or lower --max-pixels-in-flight."};
+  } catch (const std::exception& error) {
+    return {Code::kInternal, "{}", ValidUtf8(error.what())};
+  }
+}
+
+std::optional<Error> ReasonToShed(const Request& request) {
+  if (request.cancelled && *request.cancelled) {
+    return Error(Code::kCancelled, "The request was cancelled before it ran.");
+  }
+  if (Clock::now() < request.deadline) return std::nullopt;
+  return Error(Code::kDeadlineExceeded,
+               "The deadline passed before the request could run. Allow longer, or add capacity.");
+}
+
+Admission::Claim ClaimWithPasses(const Task& task, int max_tiles) {
+  const Model& model = *task.served->model;
+  const auto pixels_of = [&](Size size) {
+    return std::max(size.pixels(), model.NetworkSize(size).pixels());
+  };
+  Admission::Claim claim = task.claim;
+  claim.pixels = pixels_of(task.stored_size);
+  if (!task.request.tiling) return claim;
+  for (const Window& tile :
+       PlanTiles(task.stored_size, *task.request.tiling, model.spec().native_side, max_tiles)) {
+    ++claim.passes;
+    claim.pixels += pixels_of(tile.size);
+  }
+  return claim;
+}
 
 Jobs PreparePasses(const std::shared_ptr<Task>& task, int max_tiles) {
   const Request& request = task->request;
+  const Model& model = *task->served->model;
   // Tiles are there to see every pixel.
-  const auto [picture, size] =
-      DecodeReduced(request.image, request.tiling ? 0 : task->model->spec().reduce_jpeg_to);
+  const auto [image, size] =
+      DecodeReduced(request.image, request.tiling ? 0 : model.spec().reduce_jpeg_to);
   std::vector<Window> windows;
   if (request.tiling) {
-    windows = PlanTiles(picture.size, *request.tiling, task->model->spec().native_side, max_tiles);
+    windows = PlanTiles(image.size, *request.tiling, model.spec().native_side, max_tiles);
   }
   windows.insert(windows.begin(), {.size = size});
 
@@ -42,25 +91,26 @@ Jobs PreparePasses(const std::shared_ptr<Task>& task, int max_tiles) {
     auto pass = std::make_unique<Pass>();
     pass->task = task;
     pass->index = jobs.size();
-    pass->input = task->model->Prepare(jobs.empty() ? picture : Crop(picture, window));
+    pass->input = model.Prepare(jobs.empty() ? image : Crop(image, window));
     pass->input.original = window.size;
     pass->input.params = task->params;
-    pass->target = task->model.get();
+    pass->target = &model;
     pass->shape = uint64_t{1} * pass->input.shape.width << 32 | pass->input.shape.height;
     pass->deadline = request.deadline;
     pass->cancelled = request.cancelled;
     jobs.push_back(std::move(pass));
-    task->passes.push_back({.found = {.window = window}});
+    task->passes.push_back({.window = window});
   }
   task->unfinished = jobs.size();
   return jobs;
 }
 
 std::variant<Response, Error> Task::Conclude() {
-  for (const PassResult& pass : passes) {
-    if (pass.error) return *pass.error;
-  }
-  Response response = {.image_size = passes[0].found.window.size};
+  if (const Error* error = FirstError(passes)) return *error;
+  const ModelSpec& spec = served->model->spec();
+  Response response = {.image_size = passes[0].window.size};
+  response.truncated =
+      std::ranges::any_of(passes, [](const PassResult& pass) { return pass.found.truncated; });
   if (passes.size() == 1) {
     response.detections = std::move(passes[0].found.detections);
     response.execution = std::move(passes[0].execution);
@@ -68,14 +118,18 @@ std::variant<Response, Error> Task::Conclude() {
     const auto merging = Clock::now();
     std::vector<WindowResult> results;
     results.reserve(passes.size());
-    for (PassResult& pass : passes) results.push_back(std::move(pass.found));
-    response.detections =
-        MergeWindows(std::move(results), response.image_size, params.max_detections);
+    for (PassResult& pass : passes) {
+      results.push_back({pass.window, std::move(pass.found.detections)});
+    }
+    Merged merged =
+        MergeWindows(std::move(results), response.image_size, MaxDetectionsOfReply(request, spec));
+    response.detections = std::move(merged.detections);
+    response.truncated = response.truncated || merged.truncated;
     response.execution = Combine(passes);
     response.execution.times.postprocess += Clock::now() - merging;
   }
   for (Detection& detection : response.detections) {
-    detection.label = LabelOf(detection.class_id, model->spec());
+    detection.label = LabelOf(detection.class_id, spec);
   }
 
   StageTimes& times = response.execution.times;

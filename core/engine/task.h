@@ -7,34 +7,37 @@
 #include <vector>
 
 #include "core/api/request.h"
-#include "core/runtime/runtime.h"
+#include "core/repository/served_model.h"
 #include "core/scheduling/admission.h"
 #include "core/tiling/merge.h"
 
 namespace boxserve {
 
-// An accepted request. It runs as one pass over the whole picture, and one over each tile.
+// An accepted request. It runs as one pass over the whole image, and one over each tile.
 struct Task {
   // Written by whichever thread holds the pass, and read once `unfinished` has reached zero.
   struct PassResult {
-    WindowResult found;
+    Window window;
+    Found found;
     Execution execution;
     Clock::time_point started;
     std::optional<Error> error;
   };
 
-  // The response, or the first pass's error.
+  // The response, or the error of the first pass that failed.
   std::variant<Response, Error> Conclude();
 
   Request request;
   std::function<void(Outcome)> done;
-  std::shared_ptr<Model> model;
+  std::shared_ptr<const ServedModel> served;  // Null while it waits for its model to load.
   DetectParams params;
+  Size stored_size;  // Of its image, before any rotation.
   Admission::Claim claim;
   Clock::time_point arrived;
   Clock::duration decode_time{};
-  std::vector<PassResult> passes;  // The whole picture's first.
+  std::vector<PassResult> passes;  // The whole image's first.
   std::atomic<size_t> unfinished = 0;
+  std::atomic<bool> stalled = false;  // On one pass, so that the others need not run.
 };
 
 struct Pass : Job {
@@ -45,7 +48,16 @@ struct Pass : Job {
   Input input;
 };
 
-// Decodes the task's picture, and prepares its passes for the queue. Throws Error.
+// The task's claim, with the passes that its model will make of the image. Throws Error.
+Admission::Claim ClaimWithPasses(const Task& task, int max_tiles);
+
+// Why the request should not run any more, if it should not.
+std::optional<Error> ReasonToShed(const Request& request);
+
+// The exception being handled, as a caller may see it.
+Error CurrentError();
+
+// Decodes the task's image, and prepares its passes for the queue. Throws Error.
 Jobs PreparePasses(const std::shared_ptr<Task>& task, int max_tiles);
 
 }  // namespace boxserve

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "core/base/error.h"
 #include "core/base/text.h"
 
 namespace boxserve {
@@ -28,68 +27,91 @@ int Admission::Places(const Claim& claim) const {
   return std::min(claim.passes, std::max(1, limits_.max_queue / 2));
 }
 
-void Admission::Admit(const Claim& claim) {
-  const int64_t pixels = claim.pixels + claim.tile_pixels;
-  RefuseIfAbove(claim.pixels, limits_.max_pixels, "pixels", "--max-pixels");
-  RefuseIfAbove(pixels, limits_.max_pixels_in_flight,
-                claim.passes > 1 ? "pixels with its tiles" : "pixels", "--max-pixels-in-flight");
+void Admission::RefuseIfTooLarge(const Claim& claim) const {
+  RefuseIfAbove(claim.image_pixels, limits_.max_pixels, "pixels", "--max-pixels");
+  std::string_view unit = "pixels";
+  if (claim.pixels > claim.image_pixels) unit = "pixels once enlarged for the model";
+  if (claim.passes > 1) unit = "pixels with its tiles";
+  RefuseIfAbove(claim.pixels, limits_.max_pixels_in_flight, unit, "--max-pixels-in-flight");
   RefuseIfAbove(claim.bytes, limits_.max_bytes_in_flight, "bytes", "--max-bytes-in-flight");
+}
 
+Error Admission::Overloaded(std::string_view what, int64_t limit, std::string_view flag) const {
+  // The retry hint is half the average latency: by then about half of what is in flight is done.
+  const auto hint = std::clamp(std::chrono::duration_cast<milliseconds>(average_latency_ / 2),
+                               kShortestHint, kLongestHint);
+  return Error(Code::kResourceExhausted,
+               "The server is overloaded: it has reached its limit of {} {} ({}). Try again in "
+               "{} ms.",
+               limit, what, flag, hint.count())
+      .WithRetryAfter(hint);
+}
+
+void Admission::RefuseIfNoRoomForPixels(int64_t pixels) const {
+  const int64_t in_flight = usage_.pixels + stalls_.summary().held_pixels;
+  if (in_flight + pixels > limits_.max_pixels_in_flight) {
+    throw Overloaded("pixels", limits_.max_pixels_in_flight, "--max-pixels-in-flight");
+  }
+}
+
+void Admission::Count(const Claim& claim, int sign) {
+  places_by_model_[claim.model] += sign * Places(claim);
+  if (places_by_model_[claim.model] == 0) places_by_model_.erase(claim.model);
+  usage_.requests += sign;
+  usage_.passes += sign * claim.passes;
+  usage_.bytes += sign * claim.bytes;
+  usage_.pixels += sign * claim.pixels;
+}
+
+void Admission::Admit(const Claim& claim) {
+  RefuseIfTooLarge(claim);
   const std::scoped_lock lock(mutex_);
   if (closed_) throw Error(Code::kUnavailable, "The server is shutting down. Try another.");
 
-  const auto overloaded = [&](std::string_view what, int64_t limit, std::string_view flag) {
-    // In half a request's usual stay, half of the room has changed hands.
-    const auto hint = std::clamp(std::chrono::duration_cast<milliseconds>(usual_stay_ / 2),
-                                 kShortestHint, kLongestHint);
-    return Error(Code::kResourceExhausted,
-                 "The server is overloaded: it has reached its limit of {} {} ({}). Try again in "
-                 "{} ms.",
-                 limit, what, flag, hint.count())
-        .WithRetryAfter(hint);
-  };
   const auto queued = places_by_model_.find(claim.model);
   if (queued != places_by_model_.end() && queued->second >= limits_.max_queue) {
-    throw overloaded("requests and tiles for " + Quoted(claim.model), limits_.max_queue,
+    throw Overloaded("requests and tiles for " + Quoted(claim.model), limits_.max_queue,
                      "--max-queue");
   }
   if (usage_.requests >= limits_.max_requests_in_flight) {
-    throw overloaded("requests", limits_.max_requests_in_flight, "--max-requests-in-flight");
+    throw Overloaded("requests", limits_.max_requests_in_flight, "--max-requests-in-flight");
   }
   if (usage_.bytes + claim.bytes > limits_.max_bytes_in_flight) {
-    throw overloaded("bytes", limits_.max_bytes_in_flight, "--max-bytes-in-flight");
+    throw Overloaded("bytes", limits_.max_bytes_in_flight, "--max-bytes-in-flight");
   }
-  if (usage_.pixels + pixels > limits_.max_pixels_in_flight) {
-    throw overloaded("pixels", limits_.max_pixels_in_flight, "--max-pixels-in-flight");
-  }
-
-  places_by_model_[claim.model] += Places(claim);
-  usage_.passes += claim.passes;
+  RefuseIfNoRoomForPixels(claim.pixels);
+  Count(claim, +1);
   ++unanswered_;
-  ++usage_.requests;
-  usage_.bytes += claim.bytes;
-  usage_.pixels += pixels;
 }
 
-void Admission::Release(const Claim& claim, std::chrono::nanoseconds held) {
+void Admission::Enlarge(Claim& admitted, const Claim& larger) {
+  RefuseIfTooLarge(larger);
   const std::scoped_lock lock(mutex_);
-  usage_.passes -= claim.passes;
-  places_by_model_[claim.model] -= Places(claim);
-  if (places_by_model_[claim.model] == 0) places_by_model_.erase(claim.model);
-  --usage_.requests;
-  usage_.bytes -= claim.bytes;
-  usage_.pixels -= claim.pixels + claim.tile_pixels;
-  usual_stay_ += (held - usual_stay_) / 8;
+  RefuseIfNoRoomForPixels(larger.pixels - admitted.pixels);
+  Count(admitted, -1);
+  Count(larger, +1);
+  admitted = larger;
+}
+
+void Admission::Release(const Claim& claim, std::chrono::nanoseconds latency) {
+  const std::scoped_lock lock(mutex_);
+  Count(claim, -1);
+  average_latency_ += (latency - average_latency_) / 8;
 }
 
 void Admission::Answered() {
   const std::scoped_lock lock(mutex_);
-  if (--unanswered_ == 0) all_answered_.notify_all();
+  --unanswered_;
+  if (unanswered_ == 0) all_answered_.notify_all();
 }
 
-void Admission::CloseAndWait() {
-  std::unique_lock lock(mutex_);
+void Admission::Close() {
+  const std::scoped_lock lock(mutex_);
   closed_ = true;
+}
+
+void Admission::WaitUntilAnswered() {
+  std::unique_lock lock(mutex_);
   all_answered_.wait(lock, [&] { return unanswered_ == 0; });
 }
 
@@ -100,7 +122,9 @@ bool Admission::closed() const {
 
 Admission::Usage Admission::usage() const {
   const std::scoped_lock lock(mutex_);
-  return usage_;
+  Usage usage = usage_;
+  usage.pixels += stalls_.summary().held_pixels;
+  return usage;
 }
 
 int Admission::QueueDepth(const std::string& model) const {

@@ -33,7 +33,8 @@ class WorkerPool {
       std::function<void()> item = std::move(items_.front());
       items_.pop_front();
       lock.unlock();
-      std::exchange(item, nullptr)();  // What it holds is freed outside the lock.
+      item();
+      item = nullptr;  // What it holds is freed outside the lock.
       lock.lock();
     }
   }

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <functional>
+#include <utility>
+
+#include "core/api/run_lengths.h"
 
 namespace boxserve {
 namespace {
@@ -16,7 +19,7 @@ constexpr size_t kMostSightings = 20'000;
 
 struct Sighting {
   Detection detection;
-  Box view;  // The part of the picture that was in sight.
+  Box view;  // The part of the image that was in sight.
   bool cut = false;
   std::vector<size_t> windows;
 };
@@ -31,7 +34,7 @@ Box Hull(const Box& a, const Box& b) {
   return {std::min(a.x1, b.x1), std::min(a.y1, b.y1), std::max(a.x2, b.x2), std::max(a.y2, b.y2)};
 }
 
-Sighting Place(Detection detection, const Window& window, size_t index, Size picture) {
+Sighting Place(Detection detection, const Window& window, size_t index, Size image) {
   const auto x = static_cast<float>(window.x);
   const auto y = static_cast<float>(window.y);
   const Box view = {x, y, x + window.size.width, y + window.size.height};
@@ -45,8 +48,8 @@ Sighting Place(Detection detection, const Window& window, size_t index, Size pic
   const float margin = kSeamMargin * std::max(window.size.width, window.size.height);
   const bool cut = (view.x1 > 0 && box.x1 < view.x1 + margin) ||
                    (view.y1 > 0 && box.y1 < view.y1 + margin) ||
-                   (view.x2 < picture.width && box.x2 > view.x2 - margin) ||
-                   (view.y2 < picture.height && box.y2 > view.y2 - margin);
+                   (view.x2 < image.width && box.x2 > view.x2 - margin) ||
+                   (view.y2 < image.height && box.y2 > view.y2 - margin);
   return {std::move(detection), view, cut, {index}};
 }
 
@@ -69,19 +72,19 @@ Mask Union(const Mask& a, const Mask& b) {
   both.height = std::max(a.y + a.height, b.y + b.height) - both.y;
   std::vector<bool> pixels(int64_t{both.width} * both.height);
   for (const Mask* mask : {&a, &b}) {
-    int64_t at = 0;
-    for (size_t run = 0; run < mask->runs.size(); at += mask->runs[run++]) {
-      for (int64_t i = at; run % 2 == 1 && i < at + mask->runs[run]; ++i) {
-        pixels[(mask->y - both.y + i / mask->width) * both.width + mask->x - both.x +
-               i % mask->width] = true;
+    int64_t end = 0;
+    for (size_t run = 0; run < mask->runs.size(); ++run) {
+      const int64_t begin = end;
+      end += mask->runs[run];
+      if (!IsInsideRun(run)) continue;
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t row = mask->y - both.y + i / mask->width;
+        const int64_t column = mask->x - both.x + i % mask->width;
+        pixels[row * both.width + column] = true;
       }
     }
   }
-  both.runs = {0};
-  for (const bool inside : pixels) {
-    if (inside != (both.runs.size() % 2 == 0)) both.runs.push_back(0);
-    ++both.runs.back();
-  }
+  for (const bool inside : pixels) AppendRun(both.runs, inside, 1);
   return both;
 }
 
@@ -97,15 +100,15 @@ void Join(Sighting& kept, const Sighting& piece) {
 
 }  // namespace
 
-std::vector<Detection> MergeWindows(std::vector<WindowResult> results, Size picture,
-                                    int max_detections) {
+Merged MergeWindows(std::vector<WindowResult> results, Size image, int max_detections) {
   std::vector<Sighting> sightings;
   for (size_t i = 0; i < results.size(); ++i) {
     for (Detection& detection : results[i].detections) {
-      sightings.push_back(Place(std::move(detection), results[i].window, i, picture));
+      sightings.push_back(Place(std::move(detection), results[i].window, i, image));
     }
   }
   std::ranges::stable_sort(sightings, {}, [](const Sighting& s) { return -s.detection.score; });
+  const bool too_many_sightings = sightings.size() > kMostSightings;
   sightings.resize(std::min(sightings.size(), kMostSightings));
   std::ranges::stable_partition(sightings, [](const Sighting& s) { return !s.cut; });
 
@@ -129,7 +132,8 @@ std::vector<Detection> MergeWindows(std::vector<WindowResult> results, Size pict
   for (Sighting& sighting : kept) merged.push_back(std::move(sighting.detection));
   std::ranges::stable_sort(merged, std::greater(), &Detection::score);
   merged.resize(std::min<size_t>(merged.size(), max_detections));
-  return merged;
+  return {.detections = std::move(merged),
+          .truncated = too_many_sightings || std::cmp_greater(kept.size(), max_detections)};
 }
 
 }  // namespace boxserve

@@ -7,15 +7,19 @@
 
 namespace boxserve {
 
-// What was found in one window of a picture, in the window's own pixels.
+// What was found in one window of an image, in the window's own pixels.
 struct WindowResult {
   Window window;
   std::vector<Detection> detections;
 };
 
-// One detection for each object, in the picture's pixels, by falling score. An object that some
+struct Merged {
+  std::vector<Detection> detections;
+  bool truncated = false;  // A limit on their number left some out.
+};
+
+// One detection for each object, in the image's pixels, by falling score. An object that some
 // window saw whole keeps that box. One that every window cut is joined from its pieces.
-std::vector<Detection> MergeWindows(std::vector<WindowResult> results, Size picture,
-                                    int max_detections);
+Merged MergeWindows(std::vector<WindowResult> results, Size image, int max_detections);
 
 }  // namespace boxserve

@@ -16,9 +16,9 @@ int TilesAlong(int length, int tile, double overlap) {
   return 1 + static_cast<int>(std::ceil((length - tile) / (tile * (1 - overlap))));
 }
 
-int64_t TileCount(Size picture, int tile, double overlap) {
-  return int64_t{TilesAlong(picture.width, tile, overlap)} *
-         TilesAlong(picture.height, tile, overlap);
+int64_t TileCount(Size image, int tile, double overlap) {
+  return int64_t{TilesAlong(image.width, tile, overlap)} *
+         TilesAlong(image.height, tile, overlap);
 }
 
 // Spread evenly, so that the last tile ends at the edge without being smaller than the others.
@@ -28,7 +28,7 @@ int Offset(int index, int count, int length, int tile) {
 
 }  // namespace
 
-std::vector<Window> PlanTiles(Size picture, const Tiling& tiling, int native_side, int most) {
+std::vector<Window> PlanTiles(Size image, const Tiling& tiling, int native_side, int most) {
   const float overlap = tiling.overlap.value_or(kDefaultOverlap);
   if (!(overlap >= 0 && overlap <= 0.5F)) {
     throw Error(Code::kInvalidArgument, "tiling.overlap must be from 0 to 0.5, but it is {}.",
@@ -36,15 +36,15 @@ std::vector<Window> PlanTiles(Size picture, const Tiling& tiling, int native_sid
   }
   int tile = tiling.tile_size;
   if (tile == 0) {
-    const int longest = std::max(picture.width, picture.height);
+    const int longest = std::max(image.width, image.height);
     tile = std::max(native_side, kSmallestTile);
-    while (TileCount(picture, tile, overlap) > most) tile += std::min(tile / 16, longest - tile);
+    while (TileCount(image, tile, overlap) > most) tile += std::min(tile / 16, longest - tile);
   } else if (tile < kSmallestTile) {
     throw Error(Code::kInvalidArgument,
                 "tiling.tile_size must be at least {}, or 0 to have it chosen, but it is {}.",
                 kSmallestTile, tile);
   }
-  const int64_t count = TileCount(picture, tile, overlap);
+  const int64_t count = TileCount(image, tile, overlap);
   if (count > most) {
     throw Error(Code::kResourceExhausted,
                 "Tiles of {} px would number {}, above the server's limit of {}. Ask for larger "
@@ -53,14 +53,14 @@ std::vector<Window> PlanTiles(Size picture, const Tiling& tiling, int native_sid
   }
   if (count == 1) return {};
 
-  const Size size = {std::min(tile, picture.width), std::min(tile, picture.height)};
-  const int columns = TilesAlong(picture.width, tile, overlap);
-  const int rows = TilesAlong(picture.height, tile, overlap);
+  const Size size = {std::min(tile, image.width), std::min(tile, image.height)};
+  const int columns = TilesAlong(image.width, tile, overlap);
+  const int rows = TilesAlong(image.height, tile, overlap);
   std::vector<Window> tiles;
   for (int row = 0; row < rows; ++row) {
     for (int column = 0; column < columns; ++column) {
-      tiles.push_back({Offset(column, columns, picture.width, tile),
-                       Offset(row, rows, picture.height, tile), size});
+      tiles.push_back({Offset(column, columns, image.width, tile),
+                       Offset(row, rows, image.height, tile), size});
     }
   }
   return tiles;

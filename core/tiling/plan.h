@@ -13,9 +13,9 @@ struct Window {
   Size size;
 };
 
-// Tiles of one size that cover the picture, or none if one would. A picture turned on its side gets
+// Tiles of one size that cover the image, or none if one would. An image turned on its side gets
 // as many. Throws Error for bad options, or more than `most` tiles.
-std::vector<Window> PlanTiles(Size picture, const Tiling& tiling, int native_side, int most);
+std::vector<Window> PlanTiles(Size image, const Tiling& tiling, int native_side, int most);
 
 Image Crop(const Image& image, const Window& window);
 

@@ -9,7 +9,8 @@ add_subdirectory(ops)
 
 boxserve_sources_of(engine_sources
   boxserve_engine boxserve_repository boxserve_scheduling boxserve_tiling)
-set(cases engine/engine_test.cc scheduling/batcher_test.cc)
+set(cases engine/engine_test.cc engine/on_demand_test.cc engine/reload_test.cc engine/stall_test.cc
+  scheduling/batcher_test.cc)
 boxserve_test(engine_test SANITIZE thread SOURCES ${cases} ${engine_sources}
   LIBRARIES boxserve_settings boxserve_image)
 boxserve_compile_together(engine_test engine ${engine_sources})

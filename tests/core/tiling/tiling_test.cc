@@ -40,15 +40,15 @@ std::vector<std::array<float, 4>> Sorted(const std::vector<Box>& boxes) {
 TEST(PlanTiles, CoversEveryPixelWithEqualOverlappingTilesWithinTheLimit) {
   std::minstd_rand random(1);
   for (int trial = 0; trial < 300; ++trial) {
-    const Size picture = {641 + static_cast<int>(random() % 9000),
+    const Size image = {641 + static_cast<int>(random() % 9000),
                           1 + static_cast<int>(random() % 9000)};
-    const auto tiles = PlanTiles(picture, {}, kInput, 16);
+    const auto tiles = PlanTiles(image, {}, kInput, 16);
     ASSERT_THAT(tiles.size(), ::testing::AllOf(::testing::Ge(2), ::testing::Le(16)));
-    EXPECT_EQ(PlanTiles({picture.height, picture.width}, {}, kInput, 16).size(), tiles.size());
+    EXPECT_EQ(PlanTiles({image.height, image.width}, {}, kInput, 16).size(), tiles.size());
     const Size size = tiles[0].size;
     EXPECT_EQ(tiles[0].x + tiles[0].y, 0);
-    EXPECT_EQ(tiles.back().x + size.width, picture.width);
-    EXPECT_EQ(tiles.back().y + size.height, picture.height);
+    EXPECT_EQ(tiles.back().x + size.width, image.width);
+    EXPECT_EQ(tiles.back().y + size.height, image.height);
     for (size_t i = 1; i < tiles.size(); ++i) {
       EXPECT_EQ(tiles[i].size, size);
       EXPECT_LE(tiles[i].x - tiles[i - 1].x, 0.8 * size.width + 1);
@@ -57,7 +57,7 @@ TEST(PlanTiles, CoversEveryPixelWithEqualOverlappingTilesWithinTheLimit) {
   }
 }
 
-TEST(PlanTiles, LeavesASmallPictureWholeAndRefusesBadOptions) {
+TEST(PlanTiles, LeavesASmallImageWholeAndRefusesBadOptions) {
   EXPECT_THAT(PlanTiles({500, 375}, {}, kInput, 64), IsEmpty());
   EXPECT_THROW(PlanTiles({4000, 3000}, {.tile_size = 100}, kInput, 64), Error);
   EXPECT_THROW(PlanTiles({100, 100}, {.tile_size = -1}, kInput, 64), Error);
@@ -65,7 +65,7 @@ TEST(PlanTiles, LeavesASmallPictureWholeAndRefusesBadOptions) {
 }
 
 TEST(MergeWindows, NeitherSplitsNorDoublesAnObjectOfAnySize) {
-  constexpr Size kPicture = {2000, 1500};
+  constexpr Size kImage = {2000, 1500};
   std::minstd_rand random(2);
   const auto below = [&](int bound) { return static_cast<float>(random() % bound); };
   for (int trial = 0; trial < 200; ++trial) {
@@ -77,13 +77,13 @@ TEST(MergeWindows, NeitherSplitsNorDoublesAnObjectOfAnySize) {
       const float y = row * 180 + below(90);
       objects.push_back({x, y, x + 20 + below(60), y + 20 + below(60)});
     }
-    // The whole picture is too coarse for the small ones, and every other time misses all.
-    std::vector results = {Look({.size = kPicture}, objects, trial % 2 == 0 ? 60 : 1e4)};
-    for (const Window& tile : PlanTiles(kPicture, {}, kInput, 64)) {
+    // The whole image is too coarse for the small ones, and every other time misses all.
+    std::vector results = {Look({.size = kImage}, objects, trial % 2 == 0 ? 60 : 1e4)};
+    for (const Window& tile : PlanTiles(kImage, {}, kInput, 64)) {
       results.push_back(Look(tile, objects, 4));
     }
     std::vector<Box> merged;
-    for (const Detection& found : MergeWindows(results, kPicture, 300)) merged.push_back(found.box);
+    for (const Detection& found : MergeWindows(results, kImage, 300).detections) merged.push_back(found.box);
     ASSERT_EQ(Sorted(merged), Sorted(objects)) << "trial " << trial;
   }
 }
@@ -93,9 +93,18 @@ TEST(MergeWindows, ALimitKeepsTheBestWholeObjectAndNotAPieceOfAnother) {
       {0, 0, {200, 100}},
       {{.box = {10, 10, 30, 30}, .score = 0.8F}, {.box = {80, 10, 130, 60}, .score = 0.7F}}};
   const WindowResult tile = {{0, 0, {100, 100}}, {{.box = {80, 10, 100, 60}, .score = 0.9F}}};
-  const auto merged = MergeWindows({whole, tile}, {200, 100}, 1);
+  EXPECT_FALSE(MergeWindows({whole, tile}, {200, 100}, 2).truncated);
+  const auto [merged, truncated] = MergeWindows({whole, tile}, {200, 100}, 1);
+  EXPECT_TRUE(truncated);
   ASSERT_EQ(merged.size(), 1);
   EXPECT_EQ(merged[0].score, 0.8F);
+}
+
+TEST(MergeWindows, SaysWhenItLeavesSightingsOut) {
+  // All are one object, so only the cap on sightings can cut anything.
+  const WindowResult window = {{0, 0, {100, 100}}, {{.box = {10, 10, 30, 30}, .score = 0.8F}}};
+  EXPECT_FALSE(MergeWindows(std::vector(20'000, window), {100, 100}, 10).truncated);
+  EXPECT_TRUE(MergeWindows(std::vector(20'001, window), {100, 100}, 10).truncated);
 }
 
 TEST(MergeWindows, JoinsMasksAndMovesKeypoints) {
@@ -106,7 +115,7 @@ TEST(MergeWindows, JoinsMasksAndMovesKeypoints) {
                            .keypoints = {{1, 1}},
                            .mask = Mask{0, 0, 4, 1, {2, 1, 1}}};
   const auto merged =
-      MergeWindows({{{0, 0, {100, 9}}, {left}}, {{98, 0, {100, 9}}, {right}}}, {198, 9}, 10);
+      MergeWindows({{{0, 0, {100, 9}}, {left}}, {{98, 0, {100, 9}}, {right}}}, {198, 9}, 10).detections;
   ASSERT_EQ(merged.size(), 1);
   EXPECT_EQ(merged[0].score, 0.9F);
   EXPECT_EQ(merged[0].keypoints.at(0).x, 99);

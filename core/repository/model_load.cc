@@ -1,0 +1,58 @@
+#include "core/repository/model_load.h"
+
+#include "core/base/log.h"
+#include "core/base/text.h"
+#include "core/settings/model_yaml.h"
+
+namespace boxserve {
+namespace {
+
+// Requests may be waiting, and should not fail because the file was swapped at that moment.
+constexpr int kMostReads = 3;
+
+ModelConfig ReadConfig(const std::string& name, const ModelFiles& files,
+                       std::filesystem::path& labels_file) {
+  RequireOneYaml(files);
+  ModelConfig config = files.yaml.empty() ? ModelConfig() : ReadModelYaml(files.yaml, labels_file);
+  for (const auto& unread : files.unread_yamls) {
+    if (unread == labels_file) continue;
+    log::Warning("Model {} does not read {}. To use it, make it the model's only YAML, {}.",
+                 Quoted(name), Quoted(unread.filename().native()), Quoted(name + ".yaml"));
+  }
+  return config;
+}
+
+LoadResult LoadOnce(Runtime& runtime, const std::string& name, const ModelFiles& files,
+                    const std::stop_token& stop) {
+  // Stamps come before reads, so that the next scan sees a change made in between.
+  FilesVersion version = VersionOf(files, {});
+  LoadResult result;
+  std::optional<std::string> labels_stamp;
+  try {
+    const ModelConfig config = ReadConfig(name, files, version.labels_file);
+    labels_stamp = FileStamp(version.labels_file);
+    result.model = runtime.Load(name, files.model, config, stop);
+  } catch (const std::exception& error) {
+    result.error = ValidUtf8(error.what());
+  }
+  version.labels_stamp = labels_stamp.value_or(FileStamp(version.labels_file));
+  result.version = std::move(version);
+  return result;
+}
+
+}  // namespace
+
+LoadResult LoadModel(Runtime& runtime, const std::string& name, const ModelFiles& files,
+                     const std::stop_token& stop) {
+  for (int read = 1;; ++read) {
+    const std::string stamp = FileStamp(files.model);
+    LoadResult result = LoadOnce(runtime, name, files, stop);
+    if (FileStamp(files.model) == stamp) return result;
+    if (read == kMostReads || stop.stop_requested()) {
+      return {.error = "The file changed while it was read. It will be read again.",
+              .version = std::move(result.version)};
+    }
+  }
+}
+
+}  // namespace boxserve
