@@ -2,6 +2,7 @@ find_package(Protobuf CONFIG REQUIRED)
 find_package(gRPC CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
 find_package(prometheus-cpp REQUIRED)
 find_package(OpenCV REQUIRED COMPONENTS core imgproc imgcodecs)
 # Not through its CMake package, which would turn on decompression of request bodies.
@@ -17,16 +18,22 @@ target_link_libraries(boxserve_health_descriptor PRIVATE protobuf::libprotobuf)
 
 add_subdirectory(page)
 
+set(grpc
+  grpc/bounded_parse.cc grpc/detect_calls.cc grpc/grpc_connection.cc grpc/grpc_port.cc
+  grpc/grpc_server.cc grpc/http2_frames.cc grpc/http2_uploads.cc grpc/open_calls.cc
+  grpc/tls_session.cc)
 set(serving
-  grpc/detect_calls.cc grpc/grpc_server.cc grpc/open_calls.cc grpc/upload_gate.cc http/origin.cc
-  http/query.cc http/routes.cc address.cc files.cc metrics.cc pipeline.cc process.cc security.cc
-  serve.cc translate.cc units.cc)
+  http/body.cc http/connection.cc http/listener.cc http/origin.cc http/query.cc http/replies.cc
+  http/router.cc http/routes.cc address.cc credentials.cc files.cc log_queue.cc metrics.cc
+  pipeline.cc process.cc serve.cc signals.cc tls.cc token.cc translate.cc units.cc upload_gate.cc)
 set(commands
   cli/bench.cc cli/check.cc cli/describe.cc cli/detect.cc cli/detector.cc cli/flags.cc
   cli/grpc_client.cc cli/image_files.cc cli/table.cc cli/values.cc)
 
 # main() is in the library, so that the tests can link it with simulated devices.
-add_library(boxserve_server STATIC ${serving} ${commands} main.cc cli/draw.cc http/listener.cc)
+add_library(boxserve_server STATIC
+  ${grpc} ${serving} ${commands} main.cc cli/draw.cc http/protocol.cc)
+boxserve_compile_together(boxserve_server grpc ${grpc})
 boxserve_compile_together(boxserve_server serving ${serving})
 boxserve_compile_together(boxserve_server commands ${commands})
 # GCC takes a file that a unit includes for a header.
@@ -35,12 +42,14 @@ target_include_directories(boxserve_server SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR}
 target_link_libraries(boxserve_server PUBLIC boxserve_core PRIVATE
   $<LINK_LIBRARY:WHOLE_ARCHIVE,boxserve_health_descriptor>
   boxserve_page boxserve_proto gRPC::grpc++_reflection absl::log_initialize absl::log_globals
-  absl::log_sink_registry OpenSSL::SSL CLI11::CLI11 prometheus-cpp::core
+  absl::log_sink_registry OpenSSL::SSL CLI11::CLI11 nlohmann_json::nlohmann_json
+  prometheus-cpp::core
   opencv_core opencv_imgproc opencv_imgcodecs)
 target_compile_definitions(boxserve_server PRIVATE
   BOXSERVE_VERSION="${PROJECT_VERSION}" BOXSERVE_FLAVOR="$<IF:$<BOOL:${BOXSERVE_CUDA}>,cuda,cpu>")
-# No hot loop is in these, and they compile in half the time unoptimised.
-set_source_files_properties(main.cc http/listener.cc PROPERTIES COMPILE_OPTIONS -O0)
+# It only reads the command line, and compiles in half the time unoptimised.
+set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(http/protocol.cc PROPERTIES COMPILE_OPTIONS -O2)
 
 # CMake wants a source file in every program.
 file(CONFIGURE OUTPUT empty.cc CONTENT "")

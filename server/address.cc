@@ -7,6 +7,7 @@
 
 #include <array>
 #include <cerrno>
+#include <cstring>
 #include <memory>
 #include <system_error>
 
@@ -25,6 +26,17 @@ int TryToBind(const addrinfo& target) {
   const int error = bind(descriptor, target.ai_addr, target.ai_addrlen) == 0 ? 0 : errno;
   close(descriptor);
   return error;
+}
+
+using AddressList = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
+
+AddressList LookUp(const Address& address, std::string_view flag) {
+  const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  const std::string port = std::to_string(address.port);
+  const int error = getaddrinfo(address.host.c_str(), port.c_str(), &hints, &found);
+  if (error != 0) throw CannotListen(address, flag, gai_strerror(error));
+  return {found, freeaddrinfo};
 }
 
 }  // namespace
@@ -69,16 +81,9 @@ bool IsLoopback(const std::string& host) {
 }
 
 Address ResolveForListening(const Address& address, std::string_view flag) {
-  const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  const std::string port = std::to_string(address.port);
-  if (const int error = getaddrinfo(address.host.c_str(), port.c_str(), &hints, &found)) {
-    throw CannotListen(address, flag, gai_strerror(error));
-  }
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
-
+  const AddressList found = LookUp(address, flag);
   // Every client tries a name's IPv4 address; not all try its IPv6 one.
-  const addrinfo* chosen = found;
+  const addrinfo* chosen = found.get();
   while (chosen->ai_family != AF_INET && chosen->ai_next != nullptr) chosen = chosen->ai_next;
   if (const int error = TryToBind(*chosen)) {
     throw CannotListen(address, flag, std::generic_category().message(error));
@@ -89,6 +94,13 @@ Address ResolveForListening(const Address& address, std::string_view flag) {
     throw CannotListen(address, flag, gai_strerror(error));
   }
   return {host.data(), address.port};
+}
+
+SocketAddress ToSocketAddress(const Address& numeric, std::string_view flag) {
+  const AddressList found = LookUp(numeric, flag);
+  SocketAddress address{.size = found->ai_addrlen};
+  std::memcpy(address.get(), found->ai_addr, found->ai_addrlen);
+  return address;
 }
 
 Error CannotListen(const Address& address, std::string_view flag, std::string_view reason) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/socket.h>
+
 #include <string>
 #include <string_view>
 
@@ -25,8 +27,18 @@ bool IsLoopback(const std::string& host);
 
 // The host as one numeric address, which this process can listen on. gRPC takes a name to mean
 // all its addresses and is content with any, so two servers could share "localhost:50051".
-// Throws UNAVAILABLE with the system's reason, which neither gRPC nor httplib passes on.
+// Throws UNAVAILABLE with the system's reason, which gRPC does not pass on.
 Address ResolveForListening(const Address& address, std::string_view flag);
+
+struct SocketAddress {
+  sockaddr_storage storage{};
+  socklen_t size = 0;
+
+  sockaddr* get() { return reinterpret_cast<sockaddr*>(&storage); }
+};
+
+// For what ResolveForListening gave.
+SocketAddress ToSocketAddress(const Address& numeric, std::string_view flag);
 
 Error CannotListen(const Address& address, std::string_view flag, std::string_view reason);
 

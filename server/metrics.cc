@@ -7,7 +7,8 @@
 #include <prometheus/text_serializer.h>
 
 #include "core/base/text.h"
-#include "server/translate.h"
+#include "server/log_queue.h"
+#include "server/state_names.h"
 
 namespace boxserve {
 namespace {
@@ -74,7 +75,7 @@ struct Metrics::Families {
   Family<Histogram>& stages = AddHistogram(registry, "boxserve_stage_seconds",
                                            "Time that served requests spent in each stage.");
   Family<Histogram>& batches =
-      AddHistogram(registry, "boxserve_batch_size", "Pictures that ran together.");
+      AddHistogram(registry, "boxserve_batch_size", "Images that ran together.");
 };
 
 Metrics::Metrics() : families_(std::make_unique<Families>()) {
@@ -131,17 +132,23 @@ void Metrics::OnRequest(std::string_view protocol, const Outcome& outcome) {
   }
 }
 
-std::string Metrics::Scrape(const Engine& engine, bool ready, int open_streams) const {
+std::string Metrics::Scrape(const Engine& engine, const ServerGauges& server) const {
   Registry now;
   const auto set = [&](const char* name, const char* help, int64_t value) {
     AddGauge(now, name, help).Add({}).Set(static_cast<double>(value));
   };
   const Engine::Load load = engine.InFlight();
-  set("boxserve_ready", "1 if the server asks for traffic.", ready);
+  set("boxserve_ready", "1 if the server asks for traffic.", server.ready);
   set("boxserve_requests_in_flight", "Requests accepted and not yet answered.", load.requests);
   set("boxserve_bytes_in_flight", "Image bytes that those requests hold.", load.bytes);
   set("boxserve_pixels_in_flight", "Pixels that those requests hold.", load.pixels);
-  set("boxserve_open_streams", "DetectStream calls in progress.", open_streams);
+  set("boxserve_open_streams", "DetectStream calls in progress.", server.open_streams);
+  auto& uploads = AddGauge(now, "boxserve_upload_bytes", "Room held by large requests arriving.");
+  uploads.Add({{"protocol", "grpc"}}).Set(static_cast<double>(server.grpc_upload_bytes));
+  uploads.Add({{"protocol", "http"}}).Set(static_cast<double>(server.http_upload_bytes));
+  AddCounter(now, "boxserve_log_lines_dropped_total", "Lines that the log's reader did not take.")
+      .Add({})
+      .Increment(static_cast<double>(DroppedLogLines()));
   AddModelGauges(now, engine.ListModels());
   AddDeviceGauges(now, engine.ListDevices());
 

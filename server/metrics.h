@@ -10,6 +10,14 @@
 
 namespace boxserve {
 
+// What the ports know, and the engine does not.
+struct ServerGauges {
+  bool ready = false;
+  int open_streams = 0;
+  int64_t grpc_upload_bytes = 0;
+  int64_t http_upload_bytes = 0;
+};
+
 // Prometheus metrics. No label value comes from a caller. All methods are thread-safe.
 class Metrics : public Observer {
  public:
@@ -22,7 +30,7 @@ class Metrics : public Observer {
   void OnRequest(std::string_view protocol, const Outcome& outcome);
 
   // The text exposition format. Gauges are read now, so a removed model leaves none behind.
-  std::string Scrape(const Engine& engine, bool ready, int open_streams) const;
+  std::string Scrape(const Engine& engine, const ServerGauges& server) const;
 
   // Grows with every request and model load.
   uint64_t events() const { return events_; }

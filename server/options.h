@@ -30,6 +30,7 @@ struct ServeOptions {
 
   int64_t max_request_bytes = int64_t{64} << 20;
   int64_t max_upload_bytes = int64_t{256} << 20;
+  std::chrono::milliseconds client_timeout = std::chrono::seconds(30);
   int max_streams = 256;
   int stream_window = 4;
   std::chrono::milliseconds max_connection_age = std::chrono::minutes(5);

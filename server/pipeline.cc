@@ -6,7 +6,8 @@
 namespace boxserve {
 namespace {
 
-// Overload and cancellation come in floods, just when there is no time to write about them.
+// Overload and cancellation are not logged by default: they come in floods, when the server is
+// busiest.
 log::Level LevelOf(const Error* error, bool log_requests) {
   if (error && error->code() == Code::kInternal) return log::Level::kError;
   const bool routine = !error || error->retry_after().count() > 0 ||
@@ -40,51 +41,43 @@ void LogRequest(std::string_view protocol, const Outcome& outcome, bool log_requ
               {"total_ms", fmt::format("{:.1f}", total.count())}});
 }
 
-// An id that is too long must not flood the log on its way out.
-Outcome Refused(Error error, std::string_view request_id) {
-  return {.request_id = std::string(request_id.substr(0, kLongestRequestId)),
-          .result = std::move(error)};
-}
-
 }  // namespace
 
-void Submit(Engine& engine, std::shared_ptr<const v1::DetectRequest> message, const Call& call,
-            Engine::Callback done) {
-  Request request;
-  try {
-    request = FromProto(*message);
-  } catch (const Error& error) {
-    done(Refused(error, message->request_id()));
-    return;
-  }
-  request.deadline = call.deadline;
-  request.cancelled = call.cancelled;
-  engine.Detect(std::move(request), [message = std::move(message), done = std::move(done)](
-                                        Outcome outcome) { done(std::move(outcome)); });
+void Submit(Engine& engine, OwnedRequest owned, const Call& call, Engine::Callback done) {
+  owned.request.deadline = call.deadline;
+  owned.request.cancelled = call.cancelled;
+  engine.Detect(std::move(owned.request),
+                [kept = std::move(owned.image_bytes), done = std::move(done)](Outcome outcome) {
+                  done(std::move(outcome));
+                });
 }
 
-Pipeline::Pipeline(const ServeOptions& options, Engine& engine, Metrics& metrics)
-    : options_(options), engine_(engine), metrics_(metrics), token_(options.token_file) {}
+Pipeline::Pipeline(const ServeOptions& options, const Credentials& credentials, Engine& engine,
+                   Metrics& metrics)
+    : options_(options), credentials_(credentials), engine_(engine), metrics_(metrics) {}
 
-void Pipeline::Detect(std::shared_ptr<const v1::DetectRequest> message, const Call& call,
-                      std::function<void(Reply)> done) {
-  const size_t bytes = message->encoded_image().size() + message->raw_image().pixels().size();
-  if (auto error = CheckSize(bytes)) {
-    done(Refuse(call, std::move(*error), message->request_id()));
+void Pipeline::Detect(OwnedRequest owned, const Call& call, Engine::Callback done) {
+  if (auto error = CheckSize(owned.image_bytes->size())) {
+    done(Refuse(call, std::move(*error), owned.request.id));
     return;
   }
-  Submit(engine_, std::move(message), call,
-         [this, protocol = call.protocol, done = std::move(done)](const Outcome& outcome) {
-           done(Record(protocol, outcome));
+  Submit(engine_, std::move(owned), call,
+         [this, protocol = call.protocol, done = std::move(done)](Outcome outcome) {
+           Record(protocol, outcome);
+           done(std::move(outcome));
          });
 }
 
-Reply Pipeline::Refuse(const Call& call, Error error, std::string_view request_id) {
-  return Record(call.protocol, Refused(std::move(error), request_id));
+Outcome Pipeline::Refuse(const Call& call, Error error, std::string_view request_id) {
+  // An id that is too long must not flood the log on its way out.
+  Outcome outcome{.request_id = std::string(request_id.substr(0, kLongestRequestId)),
+                  .result = std::move(error)};
+  Record(call.protocol, outcome);
+  return outcome;
 }
 
 std::optional<Error> Pipeline::CheckToken(std::string_view authorization) const {
-  return token_.Refusal(authorization);
+  return credentials_.CheckToken(authorization);
 }
 
 std::optional<Error> Pipeline::CheckSize(uint64_t image_bytes) const {
@@ -105,10 +98,9 @@ std::optional<std::string> Pipeline::LivenessFailure() const {
   return std::nullopt;
 }
 
-Reply Pipeline::Record(std::string_view protocol, const Outcome& outcome) {
+void Pipeline::Record(std::string_view protocol, const Outcome& outcome) {
   metrics_.OnRequest(protocol, outcome);
   LogRequest(protocol, outcome, options_.log_requests);
-  return ToProto(outcome);
 }
 
 }  // namespace boxserve

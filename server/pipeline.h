@@ -6,10 +6,10 @@
 #include <string_view>
 
 #include "core/engine/engine.h"
+#include "server/credentials.h"
 #include "server/metrics.h"
 #include "server/options.h"
-#include "server/security.h"
-#include "server/translate.h"
+#include "server/owned_request.h"
 
 namespace boxserve {
 
@@ -20,23 +20,22 @@ struct Call {
   std::shared_ptr<std::atomic<bool>> cancelled = std::make_shared<std::atomic<bool>>(false);
 };
 
-// Runs `message` on `engine`, keeping it alive meanwhile. Completes as Engine::Detect does.
-void Submit(Engine& engine, std::shared_ptr<const v1::DetectRequest> message, const Call& call,
-            Engine::Callback done);
+// Runs `owned` on `engine`, keeping its image alive meanwhile. Completes as Engine::Detect does.
+void Submit(Engine& engine, OwnedRequest owned, const Call& call, Engine::Callback done);
 
-// What gRPC and HTTP share: the engine, the token, the size limit, the metrics, the request log
-// and the state that probes report. All methods are thread-safe and none blocks.
+// What every protocol shares: the engine, the credentials, the size limit, the metrics, the request
+// log and the state that probes report. All methods are thread-safe and none blocks.
 class Pipeline {
  public:
-  // The arguments must outlive it. Throws if the token file cannot be used.
-  Pipeline(const ServeOptions& options, Engine& engine, Metrics& metrics);
+  // The arguments must outlive it.
+  Pipeline(const ServeOptions& options, const Credentials& credentials, Engine& engine,
+           Metrics& metrics);
 
   // Calls `done` exactly once, on any thread, possibly before returning.
-  void Detect(std::shared_ptr<const v1::DetectRequest> message, const Call& call,
-              std::function<void(Reply)> done);
+  void Detect(OwnedRequest owned, const Call& call, Engine::Callback done);
 
   // Counts and logs a detection request that is turned away before it reaches the engine.
-  Reply Refuse(const Call& call, Error error, std::string_view request_id = {});
+  Outcome Refuse(const Call& call, Error error, std::string_view request_id = {});
 
   std::optional<Error> CheckToken(std::string_view authorization) const;
   std::optional<Error> CheckSize(uint64_t image_bytes) const;
@@ -49,19 +48,17 @@ class Pipeline {
   std::optional<std::string> LivenessFailure() const;
 
   const ServeOptions& options() const { return options_; }
+  const Credentials& credentials() const { return credentials_; }
   const Engine& engine() const { return engine_; }
 
  private:
-  Reply Record(std::string_view protocol, const Outcome& outcome);
+  void Record(std::string_view protocol, const Outcome& outcome);
 
   const ServeOptions& options_;
+  const Credentials& credentials_;
   Engine& engine_;
   Metrics& metrics_;
-  const TokenCheck token_;
   std::atomic<bool> leaving_ = false;
 };
-
-// The retry hint of a transport's own limits, which cannot see the engine's queues.
-inline constexpr std::chrono::milliseconds kTransportRetryHint{250};
 
 }  // namespace boxserve

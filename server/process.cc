@@ -8,9 +8,9 @@
 namespace boxserve {
 
 void TuneProcess() {
-  // Whoever tunes glibc through the environment knows better.
+  // A user's own settings for glibc take precedence.
   if (std::getenv("GLIBC_TUNABLES") == nullptr) {
-    // A picture is allocated on one thread and freed on another. With an arena for each thread,
+    // An image is allocated on one thread and freed on another. With an arena for each thread,
     // every arena grows to the largest load that it ever saw.
     mallopt(M_ARENA_MAX, 1);
     // A network's activations stay on the heap: mapped afresh, every page of them would fault on

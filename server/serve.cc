@@ -10,9 +10,13 @@
 #include "core/serving/torch_runtime.h"
 #include "server/grpc/grpc_server.h"
 #include "server/http/routes.h"
+#include "server/log_queue.h"
+#include "server/periodic.h"
 #include "server/pipeline.h"
 #include "server/process.h"
+#include "server/signals.h"
 #include "server/units.h"
+#include "server/upload_gate.h"
 
 namespace boxserve {
 namespace {
@@ -24,16 +28,11 @@ constexpr timespec kTick = {.tv_sec = 0, .tv_nsec = 50'000'000};
 // How long clients have, once all work is done, to take their replies.
 constexpr auto kLastRepliesTimeout = 10s;
 
-sigset_t MaskSignals(int how, std::initializer_list<int> numbers) {
-  sigset_t signals;
-  sigemptyset(&signals);
-  for (const int number : numbers) sigaddset(&signals, number);
-  pthread_sigmask(how, &signals, nullptr);
-  return signals;
-}
-
 void Validate(const ServeOptions& options) {
-  ValidateTls(options.tls);
+  if (options.client_timeout < 1s) {
+    throw Error(Code::kInvalidArgument, "--client-timeout ({}) must be at least 1s.",
+                FormatDuration(options.client_timeout));
+  }
   if (options.max_upload_bytes < 2 * options.max_request_bytes) {
     throw Error(Code::kInvalidArgument,
                 "--max-upload-bytes ({}) must be at least twice --max-request-bytes ({}).",
@@ -60,14 +59,17 @@ class Server {
  public:
   explicit Server(const ServeOptions& options)
       : options_(options),
+        credentials_(options.tls, options.token_file),
         engine_(options.engine, MakeTorchRuntime(options.engine.device, metrics_), metrics_),
-        pipeline_(options, engine_, metrics_),
-        grpc_(pipeline_) {
-    if (options.http) http_ = http::ListenForApi(*options.http, pipeline_, grpc_.address().port);
+        pipeline_(options, credentials_, engine_, metrics_),
+        grpc_(pipeline_),
+        http_gate_(options.max_upload_bytes, options.client_timeout) {
+    if (options.http) {
+      http_ = http::ListenForApi(*options.http, pipeline_, http_gate_, grpc_.address().port);
+    }
     if (options.metrics) {
-      metrics_port_ = http::ListenForMetrics(*options.metrics, pipeline_, [this] {
-        return metrics_.Scrape(engine_, pipeline_.Ready(), grpc_.open_streams());
-      });
+      metrics_port_ =
+          http::ListenForMetrics(*options.metrics, pipeline_, [this] { return Scrape(); });
     }
     Announce("grpc", grpc_.address());
     if (http_) Announce("http", http_->address());
@@ -76,7 +78,7 @@ class Server {
     if (http_) WarnIfExposed(options, http_->address());
   }
 
-  // Calls that are still open when a failed start unwinds must not outlive the engine's work.
+  // After a failed start, the engine must answer its requests before their calls are destroyed.
   ~Server() { engine_.Drain(); }
 
   void RunUntilSignalled(const sigset_t& signals) {
@@ -90,7 +92,6 @@ class Server {
       }
       if (starting_.valid() && !StillStarting()) starting_.get();
       if (!starting_.valid()) PublishHealth();
-      grpc_.Tick();
       ReleaseMemoryIfIdle();
     }
   }
@@ -98,8 +99,7 @@ class Server {
   void ShutDown() {
     pipeline_.StopBeingReady();
     grpc_.SetHealth(false, true);
-    std::signal(SIGINT, SIG_DFL);
-    MaskSignals(SIG_UNBLOCK, {SIGINT});  // For whoever will not wait.
+    LetSigintKill();  // For whoever will not wait.
     log::Info("shutting down");
     std::this_thread::sleep_for(options_.shutdown_delay);
 
@@ -119,12 +119,25 @@ class Server {
   }
 
  private:
+  std::string Scrape() const {
+    return metrics_.Scrape(engine_, {.ready = pipeline_.Ready(),
+                                     .open_streams = grpc_.open_streams(),
+                                     .grpc_upload_bytes = grpc_.upload_bytes(),
+                                     .http_upload_bytes = http_gate_.reserved_bytes()});
+  }
+
+  void DropSlowClients() {
+    grpc_.DropSlowClients();
+    http_gate_.DropSlowUploads(Clock::now());
+  }
+
   bool StillStarting() const {
     return starting_.valid() && starting_.wait_for(0s) == std::future_status::timeout;
   }
 
   [[noreturn]] static void Exit() {
     log::Info("stopped");
+    FlushLog();
     std::_Exit(EXIT_SUCCESS);
   }
 
@@ -150,7 +163,8 @@ class Server {
     log::Write(log::Level::kInfo, "ready", {{"models", std::to_string(count)}});
   }
 
-  // Once after each spell of work, so that a burst or a reload does not set the size for good.
+  // Once after each busy period, so that the process does not stay at the size of its largest
+  // burst.
   void ReleaseMemoryIfIdle() {
     const uint64_t events = metrics_.events();
     if (events != seen_events_ || engine_.InFlight().requests > 0) {
@@ -166,10 +180,14 @@ class Server {
   static constexpr auto kIdleBeforeRelease = 2s;
 
   const ServeOptions& options_;
+  Credentials credentials_;
   Metrics metrics_;
   Engine engine_;
   Pipeline pipeline_;
   GrpcServer grpc_;
+  UploadGate http_gate_;
+  // Not in the main loop, since it must go on during a shutdown.
+  const Periodic slow_client_check_{kSlowClientCheck, [this] { DropSlowClients(); }};
   std::unique_ptr<http::Listener> http_;
   std::unique_ptr<http::Listener> metrics_port_;
   std::future<void> starting_;
@@ -183,8 +201,9 @@ class Server {
 
 void Serve(const ServeOptions& options) {
   Validate(options);
-  const sigset_t signals = MaskSignals(SIG_BLOCK, {SIGTERM, SIGINT, SIGHUP});
+  const sigset_t signals = BlockServerSignals();
   std::signal(SIGPIPE, SIG_IGN);  // A log reader that has gone must not end the service.
+  QueueTheLog();
   Server server(options);
   server.RunUntilSignalled(signals);
   server.ShutDown();

@@ -1,10 +1,8 @@
 #include "server/translate.h"
 
-#include <fmt/ranges.h>
 #include <google/protobuf/json/json.h>
-#include <google/protobuf/wrappers.pb.h>
 
-#include <vector>
+#include <utility>
 
 #include "core/base/text.h"
 
@@ -27,14 +25,33 @@ PixelFormat FromProto(v1::PixelFormat format) {
   }
 }
 
+// Without its bytes.
 ImageSource ImageOf(const v1::DetectRequest& message) {
-  if (message.has_encoded_image()) return EncodedImage{message.encoded_image()};
+  if (message.has_encoded_image()) return EncodedImage{};
   if (!message.has_raw_image()) {
     throw Error(Code::kInvalidArgument,
                 "The request has no image. Set encoded_image or raw_image.");
   }
   const v1::RawImage& raw = message.raw_image();
-  return RawImage{raw.pixels(), {raw.width(), raw.height()}, FromProto(raw.format())};
+  return RawImage{{}, {raw.width(), raw.height()}, FromProto(raw.format())};
+}
+
+v1::ModelState ToProto(ModelState state) {
+  switch (state) {
+    case ModelState::kLoading: return v1::MODEL_STATE_LOADING;
+    case ModelState::kReady: return v1::MODEL_STATE_READY;
+    case ModelState::kFailed: return v1::MODEL_STATE_FAILED;
+  }
+  return v1::MODEL_STATE_UNSPECIFIED;
+}
+
+v1::DeviceState ToProto(DeviceState state) {
+  switch (state) {
+    case DeviceState::kReady: return v1::DEVICE_STATE_READY;
+    case DeviceState::kSkipped: return v1::DEVICE_STATE_SKIPPED;
+    case DeviceState::kLost: return v1::DEVICE_STATE_LOST;
+  }
+  return v1::DEVICE_STATE_UNSPECIFIED;
 }
 
 float Milliseconds(Clock::duration time) {
@@ -91,9 +108,7 @@ void Fill(const Execution& execution, v1::Execution& message) {
 void Fill(const DeviceInfo& device, v1::Device& message) {
   message.set_name(ValidUtf8(device.name));
   message.set_description(ValidUtf8(device.description));
-  message.set_state(device.state == DeviceState::kReady     ? v1::DEVICE_STATE_READY
-                    : device.state == DeviceState::kSkipped ? v1::DEVICE_STATE_SKIPPED
-                                                            : v1::DEVICE_STATE_LOST);
+  message.set_state(ToProto(device.state));
   message.set_reason(ValidUtf8(device.reason));
   message.set_compute_capability(ValidUtf8(device.compute_capability));
   message.set_memory_bytes(device.memory_bytes);
@@ -108,7 +123,7 @@ void Fill(const DeviceInfo& device, v1::Device& message) {
 
 }  // namespace
 
-Request FromProto(const v1::DetectRequest& message) {
+OwnedRequest FromProto(v1::DetectRequest message) {
   Request request{.model = message.model(), .image = ImageOf(message)};
   if (message.has_min_score()) request.min_score = message.min_score();
   if (message.has_nms_iou()) request.nms_iou = message.nms_iou();
@@ -120,7 +135,9 @@ Request FromProto(const v1::DetectRequest& message) {
     request.tiling = {.tile_size = message.tiling().tile_size()};
     if (message.tiling().has_overlap()) request.tiling->overlap = message.tiling().overlap();
   }
-  return request;
+  std::string& bytes = message.has_raw_image() ? *message.mutable_raw_image()->mutable_pixels()
+                                               : *message.mutable_encoded_image();
+  return {std::move(request), std::move(bytes)};
 }
 
 Reply ToProto(const Outcome& outcome) {
@@ -152,9 +169,7 @@ v1::Status ToProto(const Error& error, std::string_view request_id) {
 v1::Model ToProto(const ModelInfo& model) {
   v1::Model message;
   message.set_name(ValidUtf8(model.name));
-  message.set_state(model.state == ModelState::kReady     ? v1::MODEL_STATE_READY
-                    : model.state == ModelState::kLoading ? v1::MODEL_STATE_LOADING
-                                                          : v1::MODEL_STATE_FAILED);
+  message.set_state(ToProto(model.state));
   message.set_error(ValidUtf8(model.error));
   message.set_is_default(model.is_default);
   message.set_generation(model.generation);
@@ -195,39 +210,13 @@ v1::ListDevicesResponse ToProto(std::span<const DeviceInfo> devices) {
   return message;
 }
 
-std::string_view Name(ModelState state) {
-  if (state == ModelState::kReady) return "ready";
-  return state == ModelState::kLoading ? "loading" : "failed";
-}
-
-std::string_view Name(DeviceState state) {
-  if (state == DeviceState::kReady) return "ready";
-  return state == DeviceState::kSkipped ? "skipped" : "lost";
-}
-
-std::string ToJson(const google::protobuf::Message& message,
-                   std::initializer_list<std::pair<std::string_view, std::string>> extra) {
+std::string ToJson(const google::protobuf::Message& message) {
   google::protobuf::json::PrintOptions options;
   options.always_print_fields_with_no_presence = true;
   std::string json;
   const auto status = google::protobuf::json::MessageToJsonString(message, &json, options);
   if (!status.ok()) throw Error(Code::kInternal, "Cannot write JSON: {}", status.ToString());
-  for (const auto& [name, value] : extra) {
-    json.insert(json.size() - 1, fmt::format("{}\"{}\":{}", json == "{}" ? "" : ",", name, value));
-  }
   return json;
-}
-
-std::string JsonString(std::string_view text) {
-  google::protobuf::StringValue value;
-  value.set_value(ValidUtf8(text));
-  return ToJson(value);
-}
-
-std::string JsonStrings(std::span<const std::string> texts) {
-  std::vector<std::string> values;
-  for (const std::string& text : texts) values.push_back(JsonString(text));
-  return fmt::format("[{}]", fmt::join(values, ","));
 }
 
 }  // namespace boxserve

@@ -1,5 +1,3 @@
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <cmath>
 #include <condition_variable>
@@ -12,6 +10,7 @@
 #include "server/cli/commands.h"
 #include "server/cli/detector.h"
 #include "server/cli/image_files.h"
+#include "server/cli/json.h"
 #include "server/cli/table.h"
 #include "server/files.h"
 
@@ -98,7 +97,10 @@ class LoadGenerator {
 std::vector<std::pair<const char*, double>> Summarize(std::vector<double> latencies) {
   std::ranges::sort(latencies);
   const size_t count = latencies.size();
-  const auto at = [&](size_t per_mille) { return latencies[(count * per_mille + 999) / 1000 - 1]; };
+  const auto at = [&](size_t per_mille) {
+    const size_t rank = (count * per_mille + 999) / 1000;  // Rounded up, and counted from 1.
+    return latencies[rank - 1];
+  };
   return {{"mean", std::reduce(latencies.begin(), latencies.end()) / count},
           {"p50", at(500)},
           {"p90", at(900)},
@@ -116,22 +118,27 @@ double MeanBatch(const Results& results) {
   return static_cast<double>(results.batch_sizes) / std::max<size_t>(Served(results), 1);
 }
 
+double Rounded(double value, int decimals) {
+  const double scale = std::pow(10, decimals);
+  return std::round(value * scale) / scale;
+}
+
 void PrintJson(const Results& results) {
-  std::vector<std::string> codes;
+  Json codes = Json::object();
   for (const auto& [code, tally] : results.by_code) {
-    std::vector<std::string> figures;
+    Json latencies;
     for (const auto& [name, value] : Summarize(tally.latencies_ms)) {
-      figures.push_back(fmt::format(R"("{}":{:.3f})", name, value));
+      latencies[name] = Rounded(value, 3);
     }
-    codes.push_back(fmt::format(R"("{}":{{"count":{},"latencyMs":{{{}}},"message":{}}})", code,
-                                tally.latencies_ms.size(), fmt::join(figures, ","),
-                                JsonString(tally.first_message)));
+    codes[std::string(code)] = {{"count", tally.latencies_ms.size()},
+                                {"latencyMs", latencies},
+                                {"message", tally.first_message}};
   }
-  fmt::print(R"({{"requests":{},"seconds":{:.3f},"goodput":{:.3f},"meanBatchSize":{:.2f},)"
-             R"("codes":{{{}}}}})"
-             "\n",
-             results.sent, results.seconds, Served(results) / results.seconds, MeanBatch(results),
-             fmt::join(codes, ","));
+  PrintJsonLine({{"requests", results.sent},
+                 {"seconds", Rounded(results.seconds, 3)},
+                 {"goodput", Rounded(Served(results) / results.seconds, 3)},
+                 {"meanBatchSize", Rounded(MeanBatch(results), 2)},
+                 {"codes", codes}});
 }
 
 void PrintTable(const Results& results) {

@@ -12,7 +12,7 @@
 // The subcommands besides `serve`. Each returns its exit status, or throws Error.
 namespace boxserve::cli {
 
-// Where pictures are sent: to a server, or to an engine in this process.
+// Where images are sent: to a server, or to an engine in this process.
 struct Target {
   std::optional<Address> server;
   bool tls = false;

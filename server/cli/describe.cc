@@ -7,7 +7,9 @@
 #include "core/engine/engine.h"
 #include "core/serving/torch_runtime.h"
 #include "server/cli/commands.h"
+#include "server/cli/json.h"
 #include "server/cli/table.h"
+#include "server/state_names.h"
 #include "server/translate.h"
 
 namespace boxserve::cli {
@@ -177,7 +179,9 @@ int Inspect(const DescribeOptions& options) {
   }
   const ModelInfo model = Examine(options.engine).models.at(0);
   if (options.json) {
-    fmt::print("{}\n", ToJson(ToProto(model), {{"notes", JsonStrings(model.spec.notes)}}));
+    Json description = JsonOf(ToProto(model));
+    description["notes"] = model.spec.notes;
+    PrintJsonLine(description);
   }
   if (model.state != ModelState::kReady) throw Error(Code::kFailedPrecondition, "{}", model.error);
   if (!options.json) {
@@ -195,12 +199,10 @@ int Doctor(const DescribeOptions& options) {
                                  options.engine.models.string()));
   }
   if (options.json) {
-    std::vector<std::string> models;
-    models.reserve(findings.models.size());
-    for (const ModelInfo& model : findings.models) models.push_back(ToJson(ToProto(model)));
-    fmt::print("{}\n", ToJson(ToProto(findings.devices),
-                              {{"models", fmt::format("[{}]", fmt::join(models, ","))},
-                               {"advice", JsonStrings(advice)}}));
+    Json report = JsonOf(ToProto(findings.devices));
+    report.update(JsonOf(ToProto(findings.models)));
+    report["advice"] = advice;
+    PrintJsonLine(report);
   } else {
     PrintReport(findings, advice);
   }

@@ -10,6 +10,7 @@
 #include "server/cli/detector.h"
 #include "server/cli/draw.h"
 #include "server/cli/image_files.h"
+#include "server/cli/json.h"
 #include "server/cli/table.h"
 #include "server/files.h"
 
@@ -17,10 +18,10 @@ namespace boxserve::cli {
 namespace {
 
 // Enough that reading and decoding overlap with the network's work.
-constexpr size_t kPicturesInFlight = 4;
+constexpr size_t kImagesInFlight = 4;
 constexpr int kMostOverloadRetries = 100;
 
-// One line at the foot of a terminal. It shows nothing elsewhere, or for a single picture.
+// One line at the foot of a terminal. It shows nothing elsewhere, or for a single image.
 class ProgressBar {
  public:
   explicit ProgressBar(size_t total)
@@ -49,7 +50,7 @@ class ProgressBar {
 
 Reply Failure(const Error& error) { return ToProto(Outcome{.result = error}); }
 
-// One picture on its way through the detector.
+// One image on its way through the detector.
 class Job {
  public:
   Job(const ImageFile& file, Detector& detector) : file_(file), detector_(detector) {
@@ -118,14 +119,14 @@ void Complain(const std::string& file, std::string_view message) {
   fmt::print(stderr, "boxserve detect: {}: {}\n", Printable(file), Printable(message));
 }
 
-// Prints and draws one picture's result. False if any of that failed.
+// Prints and draws one image's result. False if any of that failed.
 bool Report(Job& job, const DetectOptions& options, OutputNames& names, const ProgressBar& bar) {
   const Reply& reply = job.Wait();
   const std::string file = job.file().path;
   bar.Hide();
   if (reply.has_status()) {
     Complain(file, reply.status().message());
-    if (options.json) fmt::print("{}\n", ToJson(reply, {{"file", JsonString(file)}}));
+    if (options.json) PrintJsonLine({{"status", JsonOf(reply.status())}, {"file", file}});
     return false;
   }
 
@@ -140,8 +141,10 @@ bool Report(Job& job, const DetectOptions& options, OutputNames& names, const Pr
     Complain(file, error.what());
   }
   if (options.json) {
-    fmt::print("{}\n", ToJson(reply.response(),
-                              {{"file", JsonString(file)}, {"drawn", JsonString(drawn)}}));
+    Json line = JsonOf(reply.response());
+    line["file"] = file;
+    line["drawn"] = drawn;
+    PrintJsonLine(line);
   } else {
     fmt::print("{}", AsTable(file, reply.response(), drawn));
   }
@@ -160,7 +163,7 @@ int Detect(const DetectOptions& options) {
   size_t failures = 0;
   for (size_t done = 0; done < files.size(); ++done) {
     bar.Show(done);
-    while (jobs.size() < kPicturesInFlight && done + jobs.size() < files.size()) {
+    while (jobs.size() < kImagesInFlight && done + jobs.size() < files.size()) {
       jobs.emplace_back(files[done + jobs.size()], *detector);
     }
     if (!Report(jobs.front(), options, names, bar)) ++failures;

@@ -21,7 +21,7 @@ class InProcess : public Detector {
               std::function<void(Reply)> done) override {
     Call call;
     if (timeout_.count() > 0) call.deadline = Clock::now() + timeout_;
-    Submit(engine_, std::move(request), call,
+    Submit(engine_, FromProto(*request), call,
            [done = std::move(done)](const Outcome& outcome) { done(ToProto(outcome)); });
   }
 

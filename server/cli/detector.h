@@ -10,10 +10,10 @@
 
 namespace boxserve::cli {
 
-// Runs pictures on a server or in this process.
+// Runs images on a server or in this process.
 class Detector {
  public:
-  // Throws if the model cannot be used, so that this is said once and not for every picture.
+  // Throws if the model cannot be used, so that this is said once and not for every image.
   static std::unique_ptr<Detector> Open(const Target& target, const Query& query);
 
   virtual ~Detector() = default;

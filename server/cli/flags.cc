@@ -55,11 +55,11 @@ void AddDeviceFlags(Command& command, EngineOptions& engine) {
       .Add("--gpu-idle-release", Duration(device.gpu_idle_release),
            "Idle time before a GPU's caches are freed")
       .Add("--gpu-retry-interval", Duration(device.gpu_retry_interval),
-           "How long a GPU rests after running out of memory")
+           "A GPU's cool-down after it runs out of memory")
       .Add("--max-batch", Integer(device.max_batch, 0, 1024),
-           "Pictures that may run together; 0 means 8 on a GPU and 1 on the CPU")
+           "Images that may run together; 0 means 8 on a GPU and 1 on the CPU")
       .Add("--max-batch-wait", Duration(engine.max_batch_wait),
-           "How long a busy server may hold a picture to fill a batch");
+           "How long a busy server may hold an image to fill a batch");
 }
 
 // Gives the function that puts the settings into force.
@@ -85,15 +85,17 @@ void AddLimitFlags(Command& command, ServeOptions& options) {
   Group(command, "Limits")
       .Add("--max-request-bytes", Bytes(options.max_request_bytes, 1, int64_t{1} << 30),
            "One request's image")
-      .Add("--max-pixels", Pixels(limits.max_pixels), "One picture, by its header")
-      .Add("--max-tiles", Integer(limits.max_tiles, 1, 4096), "Tiles of one picture")
+      .Add("--max-pixels", Pixels(limits.max_pixels), "One image, by its header")
+      .Add("--max-tiles", Integer(limits.max_tiles, 1, 4096), "Tiles of one image")
       .Add("--max-queue", Integer(limits.max_queue, 1, kMany), "Unanswered requests for each model")
       .Add("--max-requests-in-flight", Integer(limits.max_requests_in_flight, 1, kMany),
            "Unanswered requests in all")
       .Add("--max-bytes-in-flight", Bytes(limits.max_bytes_in_flight, 1), "Their images")
       .Add("--max-pixels-in-flight", Pixels(limits.max_pixels_in_flight), "Their pixels")
       .Add("--max-upload-bytes", Bytes(options.max_upload_bytes, 1 << 20),
-           "Requests that are still arriving, on each API port")
+           "Large requests that are still arriving, on each API port")
+      .Add("--client-timeout", Duration(options.client_timeout),
+           "How long a client may take over a handshake, or each 64KiB sent or received")
       .Add("--max-streams", Integer(options.max_streams, 1, kMany), "Open DetectStream calls")
       .Add("--stream-window", Integer(options.stream_window, 1, 1024),
            "Unanswered frames of one stream");
@@ -154,12 +156,12 @@ void AddQueryFlags(Command& command, Query& query) {
                       query.max_detections = ParseInteger(text, 1, INT_MAX);
                     }};
   Group(command, "Request", Group::kCommandLine)
-      .Add("images", Paths(query.images, "PATH"), "Pictures, or folders of them")
+      .Add("images", Paths(query.images, "PATH"), "Images, or folders of them")
       .Add("--model", Text(query.model, "NAME|FILE"),
            "A model's name, or a model's file to run in this process")
       .Add("--min-score", number(query.min_score), "Keep detections that score above this")
       .Add("--nms-iou", number(query.nms_iou), "The overlap at which the weaker box is dropped")
-      .Add("--max-detections", count, "The most detections in a picture")
+      .Add("--max-detections", count, "The most detections in an image")
       .Add("--labels", CommaList(query.labels, "LABEL,..."), "Keep only these")
       .Add("--masks", Present(query.with_masks), "Ask a segmentation model for masks")
       .Add("--tiling", Present(query.tiling), "Also search overlapping tiles, for small objects")
@@ -208,10 +210,10 @@ Command Finish(Command command, const std::shared_ptr<Options>& options,
 
 Command DetectCommand() {
   const auto options = std::make_shared<DetectOptions>();
-  Command command{"detect", "Find objects in pictures, through a server or in this process"};
+  Command command{"detect", "Find objects in images, through a server or in this process"};
   AddQueryFlags(command, options->query);
   Group(command, "Output", Group::kCommandLine)
-      .Add("--draw", Path(options->draw, "DIR"), "Write annotated pictures into this folder");
+      .Add("--draw", Path(options->draw, "DIR"), "Write annotated images into this folder");
   AddTargetFlags(command, options->target);
   return Finish(std::move(command), options, Detect);
 }
@@ -238,7 +240,7 @@ Command BenchCommand() {
 
 Command CheckCommand() {
   const auto options = std::make_shared<CheckOptions>();
-  Command command{"check", "Send a generated picture to each of a server's models"};
+  Command command{"check", "Send a generated image to each of a server's models"};
   AddServerFlags(command, options->target);
   Group(command, "Server", Group::kCommandLine)
       .Add("--wait", Duration(options->wait), "How long the server may take to come up and load");

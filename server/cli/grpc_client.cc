@@ -7,7 +7,7 @@
 #include "core/base/text.h"
 #include "server/cli/detector.h"
 #include "server/files.h"
-#include "server/security.h"
+#include "server/token.h"
 
 namespace boxserve::cli {
 namespace {

@@ -59,7 +59,7 @@ std::vector<ImageFile> FindImages(std::span<const fs::path> arguments, const fs:
     }
     const size_t before = found.size();
     Walk(argument, {}, skipped, found);
-    if (found.size() == before) found.push_back({argument, {}, "The folder holds no pictures."});
+    if (found.size() == before) found.push_back({argument, {}, "The folder holds no images."});
   }
   return found;
 }

@@ -11,15 +11,15 @@ namespace boxserve::cli {
 struct ImageFile {
   std::filesystem::path path;
   std::filesystem::path relative;  // Within the folder that was named; else just the file's name.
-  std::string problem;             // Set for a folder that gave no pictures.
+  std::string problem;             // Set for a folder that gave no images.
 };
 
-// Files stand for themselves, and folders for the pictures anywhere beneath them, in order of name.
+// Files stand for themselves, and folders for the images anywhere beneath them, in order of name.
 // Hidden entries and the subfolder `skipped` are left out.
 std::vector<ImageFile> FindImages(std::span<const std::filesystem::path> arguments,
                                   const std::filesystem::path& skipped = {});
 
-// Names annotated pictures so that none replaces an input, or another of this run.
+// Names annotated images so that none replaces an input, or another of this run.
 class OutputNames {
  public:
   OutputNames(std::filesystem::path folder, std::span<const ImageFile> inputs);

@@ -9,9 +9,12 @@
 namespace boxserve::cli {
 namespace {
 
-// Terminal columns, by fmt's reckoning, which knows that many Asian characters take two.
+// How many terminal columns `text` takes; many Asian characters take two. fmt knows this but only
+// shows it in how much it pads, so the text is padded to a width that it cannot exceed.
 size_t Width(const std::string& text) {
-  return 2 * text.size() - fmt::formatted_size("{:{}}", text, text.size());
+  const size_t padded_width = text.size();
+  const size_t padding = fmt::formatted_size("{:{}}", text, padded_width) - text.size();
+  return padded_width - padding;
 }
 
 }  // namespace

@@ -1,10 +1,12 @@
 #include "server/grpc/detect_calls.h"
 
 #include <grpcpp/impl/proto_utils.h>
+#include <grpcpp/support/proto_buffer_reader.h>
 
 #include <algorithm>
 
 #include "core/base/text.h"
+#include "server/grpc/bounded_parse.h"
 #include "server/grpc/ordered_stream.h"
 
 namespace boxserve {
@@ -22,17 +24,57 @@ Call CallOf(const grpc::CallbackServerContext& context, std::string_view protoco
   return call;
 }
 
-// Empties `bytes`, so that the transport's memory is given back.
+// Tells a connection, while it lives, that a call on it takes images.
+class ImageCall {
+ public:
+  ImageCall(const grpc::CallbackServerContext& context, GrpcPort& port)
+      : connection_(port.Find(context.peer())) {
+    if (connection_) connection_->AddImageCall();
+  }
+  ImageCall(const ImageCall&) = delete;
+  ~ImageCall() {
+    if (connection_) connection_->RemoveImageCall();
+  }
+
+  Clock::time_point LastProgress() const {
+    return connection_ ? connection_->LastProgress() : Clock::time_point();
+  }
+
+ private:
+  const std::shared_ptr<GrpcConnection> connection_;
+};
+
+// What a message comes to: a request, or the reason why it is none.
+struct Arrival {
+  std::optional<OwnedRequest> owned;
+  std::optional<Error> error;
+  std::string request_id;
+};
+
+v1::DetectRequest& RequestIn(v1::DetectRequest& message) { return message; }
+v1::DetectRequest& RequestIn(v1::DetectStreamRequest& frame) { return *frame.mutable_request(); }
+
 template <typename Message>
-bool Parse(grpc::ByteBuffer& bytes, Message& message) {
-  const bool parsed = grpc::SerializationTraits<Message>::Deserialize(&bytes, &message).ok();
-  bytes.Clear();
-  return parsed;
+Arrival Unpack(grpc::ByteBuffer& bytes) {
+  Arrival arrival;
+  try {
+    Message message;
+    ParseBounded(bytes, message);
+    arrival.request_id = RequestIn(message).request_id();
+    arrival.owned = FromProto(std::move(RequestIn(message)));
+  } catch (const Error& error) {
+    arrival.error = error;
+  }
+  return arrival;
 }
 
-Error Unparsable(std::string_view type) {
-  return Error(Code::kInvalidArgument,
-               "The message is not a valid boxserve.v1.{}. Its strings must be UTF-8.", type);
+void Run(Arrival arrival, Pipeline& pipeline, const Call& call, std::function<void(Reply)> done) {
+  if (arrival.error) {
+    done(ToProto(pipeline.Refuse(call, std::move(*arrival.error), arrival.request_id)));
+    return;
+  }
+  pipeline.Detect(std::move(*arrival.owned), call,
+                  [done = std::move(done)](const Outcome& outcome) { done(ToProto(outcome)); });
 }
 
 Error NeverArrived() {
@@ -46,34 +88,35 @@ Error ShuttingDown() {
 class DetectCall : public DetectReactor, public std::enable_shared_from_this<DetectCall> {
  public:
   DetectCall(grpc::CallbackServerContext& context, Pipeline& pipeline, OpenCalls& calls,
-             UploadGate& gate)
+             GrpcPort& port)
       : context_(context),
         pipeline_(pipeline),
         calls_(calls),
-        gate_(gate),
+        image_call_(context, port),
         call_(CallOf(context, "grpc")) {}
 
   void Start() {
     self_ = shared_from_this();
     if (auto error = CheckToken(context_, pipeline_)) return Refuse(std::move(*error));
-    if (!calls_.Add(this, [self = self_] { self->Refuse(ShuttingDown()); })) {
+    const bool added =
+        calls_.Add(this, {.interrupt = [self = self_] { self->Refuse(ShuttingDown()); },
+                          .drop_if_slow = std::bind_front(&DetectCall::DropIfSlow, self_)});
+    if (!added) {
       return Refuse(Error(Code::kResourceExhausted,
                           "The server is overloaded: {} calls are open. Try again shortly, or "
                           "raise --max-requests-in-flight.",
                           calls_.count())
                         .WithRetryAfter(kTransportRetryHint));
     }
-    gate_.Enter(this, [self = self_] { self->Read(); });
+    Read();
   }
 
   void OnReadDone(bool ok) override {
-    gate_.Leave(this, static_cast<int64_t>(bytes_.Length()));
     if (!ok) return Refuse(NeverArrived());
-    auto message = std::make_shared<v1::DetectRequest>();
-    if (!Parse(bytes_, *message)) return Refuse(Unparsable("DetectRequest"));
-    if (!Decide()) return;
-    pipeline_.Detect(std::move(message), call_,
-                     [self = self_](Reply reply) { self->Answer(std::move(reply)); });
+    const bool first = Decide();
+    if (!first) return;
+    Run(Unpack<v1::DetectRequest>(bytes_), pipeline_, call_,
+        [self = self_](Reply reply) { self->Answer(std::move(reply)); });
   }
 
   void OnCancel() override {
@@ -83,7 +126,10 @@ class DetectCall : public DetectReactor, public std::enable_shared_from_this<Det
 
   void OnDone() override {
     const auto self = std::move(self_);
-    gate_.Leave(this, 0);
+    {
+      const std::lock_guard lock(mutex_);
+      waiting_since_.reset();  // The context is about to go.
+    }
     calls_.Remove(this);
   }
 
@@ -98,27 +144,48 @@ class DetectCall : public DetectReactor, public std::enable_shared_from_this<Det
   // True for the first to ask: an upload may finish just as a shutdown or its caller gives up.
   bool Decide() {
     const std::lock_guard lock(mutex_);
-    return !std::exchange(decided_, true);
+    if (decided_) return false;
+    decided_ = true;
+    waiting_since_.reset();
+    return true;
+  }
+
+  // For a request that does not come, or a reply that is not taken.
+  void DropIfSlow(std::chrono::milliseconds patience) {
+    const std::lock_guard lock(mutex_);
+    if (!waiting_since_ || Clock::now() - *waiting_since_ <= patience) return;
+    if (Clock::now() - image_call_.LastProgress() <= patience) return;
+    if (decided_) {
+      context_.TryCancel();
+    } else {
+      Refuse(UploadStalled(patience));
+    }
   }
 
   void Refuse(Error error) {
-    if (Decide()) Answer(pipeline_.Refuse(call_, std::move(error)));
+    const bool first = Decide();
+    if (first) Answer(ToProto(pipeline_.Refuse(call_, std::move(error))));
   }
 
   void Answer(Reply reply) {
     reply_ = std::move(reply);
     if (reply_.has_status()) return Finish(ToGrpc(reply_.status(), context_));
+    {
+      const std::lock_guard lock(mutex_);
+      waiting_since_ = Clock::now();
+    }
     StartWriteAndFinish(&reply_.response(), grpc::WriteOptions(), grpc::Status::OK);
   }
 
   grpc::CallbackServerContext& context_;
   Pipeline& pipeline_;
   OpenCalls& calls_;
-  UploadGate& gate_;
+  const ImageCall image_call_;
   const Call call_;
   std::shared_ptr<DetectCall> self_;
   std::recursive_mutex mutex_;
   bool decided_ = false;
+  std::optional<Clock::time_point> waiting_since_ = Clock::now();  // For the client.
   grpc::ByteBuffer bytes_;
   Reply reply_;
 };
@@ -127,16 +194,20 @@ class StreamCall : public StreamReactor,
                    public OrderedStream<Reply>::Transport,
                    public std::enable_shared_from_this<StreamCall> {
  public:
-  StreamCall(grpc::CallbackServerContext& context, Pipeline& pipeline, OpenCalls& streams)
+  StreamCall(grpc::CallbackServerContext& context, Pipeline& pipeline, OpenCalls& streams,
+             GrpcPort& port)
       : context_(context),
         pipeline_(pipeline),
         streams_(streams),
+        image_call_(context, port),
         call_(CallOf(context, "stream")) {}
 
   void Start() {
     self_ = shared_from_this();
     if (auto error = CheckToken(context_, pipeline_)) return Refuse(std::move(*error));
-    if (!streams_.Add(this, [self = self_] { self->stream_.Interrupt(); })) {
+    const bool added =
+        streams_.Add(this, {.interrupt = [self = self_] { self->stream_.Interrupt(); }});
+    if (!added) {
       return Refuse(Error(Code::kResourceExhausted,
                           "{} streams are open, which is the limit. Close one, or raise "
                           "--max-streams.",
@@ -148,16 +219,14 @@ class StreamCall : public StreamReactor,
 
   void OnReadDone(bool ok) override {
     if (!ok) return stream_.OnLastFrame();
-    const auto frame = std::make_shared<v1::DetectStreamRequest>();
-    const bool parsed = Parse(bytes_, *frame);
-    tiled_ = frame->request().has_tiling();
+    Arrival frame = Unpack<v1::DetectStreamRequest>(bytes_);
+    tiled_ = frame.owned && frame.owned->request.tiling;
     const std::optional<uint64_t> number = stream_.OnFrame();
     if (!number) return;
     auto done = [self = self_, number = *number](Reply reply) {
       self->stream_.Complete(number, std::move(reply));
     };
-    if (!parsed) return done(pipeline_.Refuse(call_, Unparsable("DetectStreamRequest")));
-    pipeline_.Detect({frame, &frame->request()}, call_, std::move(done));
+    Run(std::move(frame), pipeline_, call_, std::move(done));
   }
 
   void OnWriteDone(bool ok) override { stream_.OnWritten(ok); }
@@ -192,12 +261,13 @@ class StreamCall : public StreamReactor,
 
   void Refuse(Error error) {
     refused_ = true;
-    Finish(ToGrpc(pipeline_.Refuse(call_, std::move(error)).status(), context_));
+    Finish(ToGrpc(ToProto(pipeline_.Refuse(call_, std::move(error))).status(), context_));
   }
 
   grpc::CallbackServerContext& context_;
   Pipeline& pipeline_;
   OpenCalls& streams_;
+  const ImageCall image_call_;
   const Call call_;
   std::shared_ptr<StreamCall> self_;
   std::atomic<bool> tiled_ = false;
@@ -209,17 +279,27 @@ class StreamCall : public StreamReactor,
 }  // namespace
 
 DetectReactor* StartDetect(grpc::CallbackServerContext& context, Pipeline& pipeline,
-                           OpenCalls& calls, UploadGate& gate) {
-  const auto call = std::make_shared<DetectCall>(context, pipeline, calls, gate);
+                           OpenCalls& calls, GrpcPort& port) {
+  const auto call = std::make_shared<DetectCall>(context, pipeline, calls, port);
   call->Start();
   return call.get();
 }
 
 StreamReactor* StartStream(grpc::CallbackServerContext& context, Pipeline& pipeline,
-                           OpenCalls& streams) {
-  const auto call = std::make_shared<StreamCall>(context, pipeline, streams);
+                           OpenCalls& streams, GrpcPort& port) {
+  const auto call = std::make_shared<StreamCall>(context, pipeline, streams, port);
   call->Start();
   return call.get();
+}
+
+void ParseBounded(grpc::ByteBuffer& bytes, google::protobuf::Message& message) {
+  grpc::ByteBuffer taken;
+  taken.Swap(&bytes);
+  grpc::ProtoBufferReader to_check(&taken);
+  if (!to_check.status().ok()) throw NeverArrived();
+  CheckFieldLimits(to_check, *message.GetDescriptor());
+  grpc::ProtoBufferReader to_parse(&taken);
+  ParseChecked(to_parse, message);
 }
 
 std::optional<Error> CheckToken(const grpc::CallbackServerContext& context,

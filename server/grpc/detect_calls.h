@@ -4,9 +4,10 @@
 #include <grpcpp/support/byte_buffer.h>
 #include <grpcpp/support/server_callback.h>
 
+#include "server/grpc/grpc_port.h"
 #include "server/grpc/open_calls.h"
-#include "server/grpc/upload_gate.h"
 #include "server/pipeline.h"
+#include "server/translate.h"
 
 // Detect and DetectStream on gRPC's callback API. Both read bytes rather than messages, so that a
 // caller is judged before its upload is taken, and a message that does not parse gets a real error.
@@ -17,9 +18,12 @@ using StreamReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, Reply>;
 
 // The reactors free themselves when their calls are done.
 DetectReactor* StartDetect(grpc::CallbackServerContext& context, Pipeline& pipeline,
-                           OpenCalls& calls, UploadGate& gate);
+                           OpenCalls& calls, GrpcPort& port);
 StreamReactor* StartStream(grpc::CallbackServerContext& context, Pipeline& pipeline,
-                           OpenCalls& streams);
+                           OpenCalls& streams, GrpcPort& port);
+
+// Within the limits of bounded_parse.h. Empties `bytes`, to give their memory back. Throws.
+void ParseBounded(grpc::ByteBuffer& bytes, google::protobuf::Message& message);
 
 std::optional<Error> CheckToken(const grpc::CallbackServerContext& context,
                                 const Pipeline& pipeline);

@@ -15,124 +15,143 @@
 
 #include "boxserve/v1/detection.grpc.pb.h"
 #include "core/base/log.h"
-#include "server/files.h"
 #include "server/grpc/detect_calls.h"
+#include "server/log_queue.h"
 
 namespace boxserve {
 namespace {
 
 // Beyond the engine's own limit, so that its refusal, which knows how long to wait, comes first.
 constexpr int kSpareCalls = 256;
-// What a call may send before its turn: a whole request, for most compressed pictures.
-constexpr int kUnreadBytes = 256 << 10;
 // Only reflection runs on threads of its own.
 constexpr int kMostThreads = 16;
 // For connections to close in order, and for health watchers, which never end by themselves.
 constexpr std::chrono::seconds kGoodbye{1};
 
+// Clients may ping every five seconds. The margin is for timers that fire early, and for pings that
+// a network delays and then delivers close together.
+constexpr int kLeastPingIntervalMs = 1'000;
+
+int MostCalls(const ServeOptions& options) {
+  return options.engine.limits.max_requests_in_flight + kSpareCalls;
+}
+
+// Above our limit on images, so that a request that is somewhat too large is refused with its id,
+// and does not end its stream.
+int64_t LargestMessage(const ServeOptions& options) {
+  return 2 * options.max_request_bytes + (1 << 20);
+}
+
+// The last resort, and a blunt one: at its quota gRPC drops calls at random, accepted ones too, and
+// refuses connections. The upload gate and the limits on calls keep well below it.
+int64_t QuotaBytes(const ServeOptions& options) {
+  const int64_t ungated_bytes = kUngatedBytes * (MostCalls(options) + options.max_streams);
+  return 4 * options.max_upload_bytes + 2 * ungated_bytes;
+}
+
+// Registers its methods as the generated code does, but to take bytes, so that no message is parsed
+// before its caller and its size are checked.
 class Service : public v1::DetectionService::CallbackService {
  public:
-  explicit Service(Pipeline& pipeline)
-      : calls(pipeline.options().engine.limits.max_requests_in_flight + kSpareCalls),
+  Service(Pipeline& pipeline, GrpcPort& port)
+      : calls(MostCalls(pipeline.options())),
         streams(pipeline.options().max_streams),
-        gate(pipeline.options().max_upload_bytes, pipeline.options().max_request_bytes),
         pipeline_(pipeline) {
-    // As the generated code does it, but with our reactors' types. On the wire a unary call is a
-    // stream of one message; served as such, gRPC leaves it to us whether to read that message.
-    constexpr int kDetect = 0, kDetectStream = 1;
-    MarkMethodStreamed(kDetect, nullptr);
-    MarkMethodCallback(
-        kDetect,
-        new grpc::internal::CallbackBidiHandler<grpc::ByteBuffer, v1::DetectResponse>(
-            [this](auto* context) { return StartDetect(*context, pipeline_, calls, gate); }));
-    MarkMethodCallback(
-        kDetectStream,
-        new grpc::internal::CallbackBidiHandler<grpc::ByteBuffer, Reply>(
-            [this](auto* context) { return StartStream(*context, pipeline_, streams); }));
-  }
-
-  grpc::ServerUnaryReactor* ListModels(grpc::CallbackServerContext* context,
-                                       const v1::ListModelsRequest* /*request*/,
-                                       v1::ListModelsResponse* response) override {
-    return Answer(*context, [&] { *response = ToProto(pipeline_.engine().ListModels()); });
-  }
-
-  grpc::ServerUnaryReactor* GetModel(grpc::CallbackServerContext* context,
-                                     const v1::GetModelRequest* request,
-                                     v1::GetModelResponse* response) override {
-    return Answer(*context, [&] {
-      *response->mutable_model() = ToProto(pipeline_.engine().GetModel(request->name()));
+    // On the wire a unary call is a stream of one message. Served as such, gRPC leaves it to us
+    // whether to read that message.
+    MarkMethodStreamed(IndexOf("Detect"), nullptr);
+    AddStream<v1::DetectResponse>("Detect", [this, &port](auto* context) {
+      return StartDetect(*context, pipeline_, calls, port);
     });
-  }
+    AddStream<Reply>("DetectStream", [this, &port](auto* context) {
+      return StartStream(*context, pipeline_, streams, port);
+    });
 
-  grpc::ServerUnaryReactor* ListDevices(grpc::CallbackServerContext* context,
-                                        const v1::ListDevicesRequest* /*request*/,
-                                        v1::ListDevicesResponse* response) override {
-    return Answer(*context, [&] { *response = ToProto(pipeline_.engine().ListDevices()); });
+    const Engine& engine = pipeline.engine();
+    AddQuery<v1::ListModelsRequest>(
+        "ListModels", [&engine](const auto&) { return ToProto(engine.ListModels()); });
+    AddQuery<v1::ListDevicesRequest>(
+        "ListDevices", [&engine](const auto&) { return ToProto(engine.ListDevices()); });
+    AddQuery<v1::GetModelRequest>("GetModel", [&engine](const v1::GetModelRequest& request) {
+      v1::GetModelResponse response;
+      *response.mutable_model() = ToProto(engine.GetModel(request.name()));
+      return response;
+    });
   }
 
   OpenCalls calls;
   OpenCalls streams;
-  UploadGate gate;
 
  private:
-  grpc::ServerUnaryReactor* Answer(grpc::CallbackServerContext& context,
-                                   const std::function<void()>& fill) {
-    std::optional<Error> failure = CheckToken(context, pipeline_);
-    try {
-      if (!failure) fill();
-    } catch (const Error& error) {
-      failure = error;
-    }
-    grpc::ServerUnaryReactor* reactor = context.DefaultReactor();
-    reactor->Finish(failure ? ToGrpc(ToProto(*failure), context) : grpc::Status::OK);
-    return reactor;
+  static int IndexOf(const char* method) {
+    const auto* file = v1::DetectRequest::descriptor()->file();
+    return file->FindServiceByName("DetectionService")->FindMethodByName(method)->index();
+  }
+
+  template <typename Answer, typename Start>
+  void AddStream(const char* method, Start start) {
+    MarkMethodCallback(IndexOf(method),
+                       new grpc::internal::CallbackBidiHandler<grpc::ByteBuffer, Answer>(start));
+  }
+
+  // A method that `answer` serves at once, or refuses by throwing.
+  template <typename Question, typename Function>
+  void AddQuery(const char* method, Function answer) {
+    using Answer = std::invoke_result_t<Function, const Question&>;
+    const auto handle = [this, answer](grpc::CallbackServerContext* context,
+                                       const grpc::ByteBuffer* bytes, Answer* response) {
+      grpc::Status status;
+      try {
+        if (auto error = CheckToken(*context, pipeline_)) throw std::move(*error);
+        grpc::ByteBuffer shared = *bytes;
+        Question question;
+        ParseBounded(shared, question);
+        *response = answer(question);
+      } catch (const Error& error) {
+        status = ToGrpc(ToProto(error), *context);
+      }
+      grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+      reactor->Finish(status);
+      return reactor;
+    };
+    MarkMethodCallback(IndexOf(method),
+                       new grpc::internal::CallbackUnaryHandler<grpc::ByteBuffer, Answer>(handle));
   }
 
   Pipeline& pipeline_;
 };
 
-std::shared_ptr<grpc::ServerCredentials> Credentials(const TlsOptions& tls) {
-  if (tls.certificate.empty()) return grpc::InsecureServerCredentials();
-  grpc::SslServerCredentialsOptions options;
-  options.pem_key_cert_pairs.push_back({ReadFile(tls.key), ReadFile(tls.certificate)});
-  if (!tls.peer_ca.empty()) {
-    options.pem_root_certs = ReadFile(tls.peer_ca);
-    options.client_certificate_request = GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY;
-  }
-  return grpc::SslServerCredentials(options);
-}
-
 int Saturate(int64_t value) { return static_cast<int>(std::min<int64_t>(value, INT_MAX)); }
 
 void SetLimits(const ServeOptions& options, grpc::ServerBuilder& builder) {
-  // Above ours, so that a request that is somewhat too large gets a refusal that names the flag,
-  // and does not end its stream.
-  builder.SetMaxReceiveMessageSize(Saturate(2 * options.max_request_bytes + (1 << 20)));
+  builder.SetMaxReceiveMessageSize(Saturate(LargestMessage(options)));
   // gRPC inflates a message before it checks its size.
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
   // Left to itself, gRPC lets each call send 4 MiB before we ask for any of it.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, kUnreadBytes);
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, kUnreadBytes);
-  // The last resort, and a blunt one: at its quota gRPC drops calls at random, accepted ones too,
-  // and refuses connections. The upload gate keeps ordinary overload well below it.
-  grpc::ResourceQuota quota("boxserve");
-  builder.SetResourceQuota(quota.Resize(4 * options.max_upload_bytes).SetMaxThreads(kMostThreads));
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, Http2Uploads::kWindowBytes);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, Http2Uploads::kLargestFrameBytes);
 }
 
 void SetConnectionRules(const ServeOptions& options, grpc::ServerBuilder& builder) {
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   if (options.max_connection_age.count() > 0) {
     // Calls in progress, streams included, may take as long as they like to finish.
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS,
                                Saturate(options.max_connection_age.count()));
   }
+  const int timeout_ms = Saturate(options.client_timeout.count());
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, timeout_ms);
   // Frees the stream of a camera that lost its power, and lets clients check on us likewise.
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 60'000);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, timeout_ms);
+  // The answer to a ping may queue behind an upload, so it gets longer. gRPC goes by the second
+  // setting, for which it exports no name.
+  const int answer_timeout_ms = Saturate(2 * options.client_timeout.count());
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, answer_timeout_ms);
+  builder.AddChannelArgument("grpc.http2.ping_timeout_ms", answer_timeout_ms);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
+                             kLeastPingIntervalMs);
 }
 
 class LibraryLogSink : public absl::LogSink {
@@ -144,16 +163,28 @@ class LibraryLogSink : public absl::LogSink {
                : severity == absl::LogSeverity::kError ? log::Level::kInfo
                                                        : log::Level::kDebug,
                entry.text_message(), {{"source", entry.source_basename()}});
+    if (severity == absl::LogSeverity::kFatal) FlushLog();  // An abort follows.
   }
 };
 
 }  // namespace
 
 struct GrpcServer::Impl {
-  explicit Impl(Pipeline& pipeline) : service(pipeline) {}
+  explicit Impl(Pipeline& pipeline)
+      : options(pipeline.options()),
+        quota("boxserve"),
+        gate(std::make_shared<UploadGate>(options.max_upload_bytes, options.client_timeout)),
+        port(options.grpc, pipeline.credentials(), quota, gate, LargestMessage(options)),
+        service(pipeline, port) {
+    quota.Resize(QuotaBytes(options)).SetMaxThreads(kMostThreads);
+  }
 
+  const ServeOptions& options;
+  grpc::ResourceQuota quota;
+  const std::shared_ptr<UploadGate> gate;
+  GrpcPort port;
   Service service;
-  Address address;
+  std::unique_ptr<grpc::experimental::PassiveListener> listener;
   std::unique_ptr<grpc::Server> server;
 };
 
@@ -163,21 +194,28 @@ GrpcServer::GrpcServer(Pipeline& pipeline) : impl_(std::make_unique<Impl>(pipeli
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
 
   grpc::ServerBuilder builder;
-  Address& address = impl_->address = ResolveForListening(options.grpc, "--grpc");
-  builder.AddListeningPort(address.ToString(), Credentials(options.tls), &address.port);
+  // The port's connections do TLS themselves.
+  builder.experimental().AddPassiveListener(grpc::InsecureServerCredentials(), impl_->listener);
+  builder.SetResourceQuota(impl_->quota);
   builder.RegisterService(&impl_->service);
   SetLimits(options, builder);
   SetConnectionRules(options, builder);
   impl_->server = builder.BuildAndStart();
   if (!impl_->server) throw CannotListen(options.grpc, "--grpc", "gRPC could not start there");
   SetHealth(false, true);
+  impl_->port.Start(*impl_->listener);
 }
 
-GrpcServer::~GrpcServer() { impl_->server->Shutdown(std::chrono::system_clock::now()); }
+GrpcServer::~GrpcServer() {
+  impl_->port.Close();
+  impl_->server->Shutdown(std::chrono::system_clock::now());
+}
 
-const Address& GrpcServer::address() const { return impl_->address; }
+const Address& GrpcServer::address() const { return impl_->port.address(); }
 
 int GrpcServer::open_streams() const { return impl_->service.streams.count(); }
+
+int64_t GrpcServer::upload_bytes() const { return impl_->gate->reserved_bytes(); }
 
 void GrpcServer::SetHealth(bool ready, bool live) {
   grpc::HealthCheckServiceInterface& health = *impl_->server->GetHealthCheckService();
@@ -186,7 +224,14 @@ void GrpcServer::SetHealth(bool ready, bool live) {
   health.SetServingStatus("liveness", live);
 }
 
-void GrpcServer::Tick() { impl_->service.gate.ForgetStalled(Clock::now()); }
+void GrpcServer::DropSlowClients() {
+  impl_->gate->DropSlowUploads(Clock::now());
+  OpenCalls& calls = impl_->service.calls;
+  std::chrono::milliseconds patience = impl_->options.client_timeout;
+  const bool nearly_full = calls.count() > MostCalls(impl_->options) - kSpareCalls / 2;
+  if (nearly_full) patience = std::min<std::chrono::milliseconds>(patience, kCrowdedPatience);
+  calls.DropSlow(patience);
+}
 
 void GrpcServer::Interrupt() {
   impl_->service.streams.Interrupt();
@@ -197,6 +242,7 @@ void GrpcServer::Stop() {
   Interrupt();
   impl_->service.streams.WaitUntilNone();
   impl_->service.calls.WaitUntilNone();
+  impl_->port.Close();
   impl_->server->Shutdown(std::chrono::system_clock::now() + kGoodbye);
 }
 

@@ -17,11 +17,12 @@ class GrpcServer {
 
   const Address& address() const;
   int open_streams() const;
+  int64_t upload_bytes() const;  // The room that large requests hold while they arrive.
 
   void SetHealth(bool ready, bool live);
 
-  // Housekeeping, for several times a second.
-  void Tick();
+  // Call it several times a second.
+  void DropSlowClients();
 
   // Ends every call as soon as what the engine has accepted from it is answered. Does not block.
   void Interrupt();

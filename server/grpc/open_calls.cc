@@ -1,20 +1,15 @@
 #include "server/grpc/open_calls.h"
 
-#include <utility>
-
 namespace boxserve {
 
-bool OpenCalls::Add(const void* call, std::function<void()> interrupt) {
+bool OpenCalls::Add(const void* call, Hooks hooks) {
   std::unique_lock lock(mutex_);
   if (count_ >= limit_) return false;
   ++count_;
-  if (!interrupted_) {
-    calls_.emplace(call, std::move(interrupt));
-    return true;
-  }
-  calls_.emplace(call, nullptr);
+  calls_.emplace(call, hooks);
+  const bool interrupted = interrupted_;
   lock.unlock();
-  interrupt();
+  if (interrupted) hooks.interrupt();
   return true;
 }
 
@@ -26,11 +21,21 @@ void OpenCalls::Remove(const void* call) {
 
 void OpenCalls::Interrupt() {
   std::unique_lock lock(mutex_);
-  if (std::exchange(interrupted_, true)) return;
+  if (interrupted_) return;
+  interrupted_ = true;
   // An interrupted call may remove itself at once.
   const auto calls = calls_;
   lock.unlock();
-  for (const auto& [call, interrupt] : calls) interrupt();
+  for (const auto& [call, hooks] : calls) hooks.interrupt();
+}
+
+void OpenCalls::DropSlow(std::chrono::milliseconds patience) {
+  std::unique_lock lock(mutex_);
+  const auto calls = calls_;
+  lock.unlock();
+  for (const auto& [call, hooks] : calls) {
+    if (hooks.drop_if_slow) hooks.drop_if_slow(patience);
+  }
 }
 
 void OpenCalls::WaitUntilNone() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <functional>
 #include <map>
@@ -13,9 +14,15 @@ class OpenCalls {
  public:
   explicit OpenCalls(int limit) : limit_(limit) {}
 
-  // False at the limit. `interrupt` must end the call once what it has accepted is answered. It may
-  // run before Add returns, or after Remove.
-  [[nodiscard]] bool Add(const void* call, std::function<void()> interrupt);
+  struct Hooks {
+    // Must end the call once what it has accepted is answered.
+    std::function<void()> interrupt;
+    // May be empty. Ends the call if its client has kept it waiting for this long.
+    std::function<void(std::chrono::milliseconds)> drop_if_slow;
+  };
+
+  // False at the limit. The hooks may run before Add returns, or after Remove.
+  [[nodiscard]] bool Add(const void* call, Hooks hooks);
 
   // Does nothing if the call was never added.
   void Remove(const void* call);
@@ -23,6 +30,7 @@ class OpenCalls {
   // Interrupts every call, and from now on each as it is added.
   void Interrupt();
 
+  void DropSlow(std::chrono::milliseconds patience);
   void WaitUntilNone();
   int count() const { return count_; }
 
@@ -30,7 +38,7 @@ class OpenCalls {
   const int limit_;
   std::mutex mutex_;
   std::condition_variable none_;
-  std::map<const void*, std::function<void()>> calls_;
+  std::map<const void*, Hooks> calls_;
   std::atomic<int> count_ = 0;
   bool interrupted_ = false;
 };

@@ -1,49 +1,27 @@
 #pragma once
 
-#include <cstdint>
+#include <chrono>
 #include <functional>
-#include <map>
 #include <memory>
-#include <string>
 #include <string_view>
 
 #include "server/address.h"
-#include "server/options.h"
+#include "server/http/messages.h"
+#include "server/tls.h"
 
-// An HTTP/1.1 port. The library behind it is slow to compile, so it is seen by one file alone.
 namespace boxserve::http {
 
-struct Request {
-  std::string_view method;  // HEAD arrives as GET.
-  std::string_view path;    // Percent-decoded, as is the query.
-  const std::multimap<std::string, std::string>& query;
-  uint64_t content_length = 0;  // 0 if it is not stated.
-
-  std::function<std::string(const char* name)> header;  // Empty if it is absent.
-  // Hands over the body of a POST piece by piece. False if it broke off. A body that is not asked
-  // for is discarded.
-  std::function<bool(const std::function<void(std::string_view)>&)> read_body;
-  std::function<bool()> client_has_gone;
-};
-
-struct Response {
-  int status = 200;
-  std::string content_type;
-  std::string body;
-  std::map<std::string, std::string> headers;
-};
-
-// Runs on the connection's own thread, so it may block.
-using Handler = std::function<Response(const Request&)>;
-
+// An HTTP/1.1 port, with a thread for each connection.
 class Listener {
  public:
   struct Options {
     Address address;
     std::string_view flag;  // The one that set the address.
-    TlsOptions tls;
-    int max_connections = 64;  // Further ones are closed at once.
-    std::string upload_path;   // The one path whose POST requests have a body to read.
+    // A further one takes the place of whichever has kept the server waiting longest. So slow
+    // clients cannot shut others out, however many they are.
+    int max_connections = 0;
+    std::chrono::milliseconds client_timeout{0};
+    std::function<TlsContext()> tls = [] { return nullptr; };  // Asked for each connection.
   };
 
   // Starts to listen. Throws if it cannot.
@@ -55,7 +33,7 @@ class Listener {
   const Address& address() const { return address_; }
 
  private:
-  struct Impl;
+  class Impl;
   Address address_;
   std::unique_ptr<Impl> impl_;
 };

@@ -1,9 +1,10 @@
 #include "server/http/query.h"
 
 #include <fmt/ranges.h>
+#include <strings.h>
 
-#include <algorithm>
 #include <climits>
+#include <cstring>
 #include <vector>
 
 #include "core/base/error.h"
@@ -13,13 +14,16 @@
 namespace boxserve::http {
 namespace {
 
-using Message = v1::DetectRequest;
+using Detect = boxserve::Request;
 
-v1::PixelFormat ParseFormat(const std::string& text) {
-  std::string name = "PIXEL_FORMAT_" + text;
-  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::toupper(c); });
-  v1::PixelFormat format{};
-  if (v1::PixelFormat_Parse(name, &format)) return format;
+PixelFormat ParseFormat(const std::string& text) {
+  constexpr std::pair<const char*, PixelFormat> kFormats[] = {
+      {"rgb", PixelFormat::kRgb},   {"bgr", PixelFormat::kBgr},
+      {"rgba", PixelFormat::kRgba}, {"bgra", PixelFormat::kBgra},
+      {"gray", PixelFormat::kGray}, {"unspecified", PixelFormat::kRgb}};
+  for (const auto& [name, format] : kFormats) {
+    if (text.size() == std::strlen(name) && strcasecmp(text.c_str(), name) == 0) return format;
+  }
   throw Error(Code::kInvalidArgument, "expected rgb, bgr, rgba, bgra or gray, but got {}.",
               Quoted(text));
 }
@@ -28,29 +32,42 @@ v1::PixelFormat ParseFormat(const std::string& text) {
 int Integer(const std::string& text) { return ParseInteger(text, INT_MIN, INT_MAX); }
 float Number(const std::string& text) { return static_cast<float>(ParseNumber(text)); }
 
-void SetTiling(Message& message, const std::string& text) {
+// Each of these two turns its part of the request on.
+Tiling& TilingOf(Detect& request) {
+  if (!request.tiling) request.tiling.emplace();
+  return *request.tiling;
+}
+
+RawImage& RawImageOf(Detect& request) {
+  if (!std::holds_alternative<RawImage>(request.image)) {
+    request.image = RawImage{.format = PixelFormat::kRgb};
+  }
+  return std::get<RawImage>(request.image);
+}
+
+void SetTiling(Detect& request, const std::string& text) {
   if (ParseSwitch(text)) {
-    message.mutable_tiling();
-  } else if (message.has_tiling()) {  // Parameters come in order of name, so this one is last.
+    TilingOf(request);
+  } else if (request.tiling) {  // Parameters come in order of name, so this one is last.
     throw Error(Code::kInvalidArgument, "it is off, but tile_size or tile_overlap is given.");
   }
 }
 
 using Text = const std::string&;
-const std::map<std::string, void (*)(Message&, Text)> kParameters = {
-    {"model", [](Message& m, Text text) { m.set_model(text); }},
-    {"min_score", [](Message& m, Text text) { m.set_min_score(Number(text)); }},
-    {"nms_iou", [](Message& m, Text text) { m.set_nms_iou(Number(text)); }},
-    {"max_detections", [](Message& m, Text text) { m.set_max_detections(Integer(text)); }},
-    {"labels", [](Message& m, Text text) { m.add_labels(text); }},
-    {"with_masks", [](Message& m, Text text) { m.set_with_masks(ParseSwitch(text)); }},
-    {"request_id", [](Message& m, Text text) { m.set_request_id(text); }},
+const std::map<std::string, void (*)(Detect&, Text)> kParameters = {
+    {"model", [](Detect& r, Text text) { r.model = text; }},
+    {"min_score", [](Detect& r, Text text) { r.min_score = Number(text); }},
+    {"nms_iou", [](Detect& r, Text text) { r.nms_iou = Number(text); }},
+    {"max_detections", [](Detect& r, Text text) { r.max_detections = Integer(text); }},
+    {"labels", [](Detect& r, Text text) { r.labels.push_back(text); }},
+    {"with_masks", [](Detect& r, Text text) { r.with_masks = ParseSwitch(text); }},
+    {"request_id", [](Detect& r, Text text) { r.id = text; }},
     {"tiling", SetTiling},
-    {"tile_size", [](Message& m, Text text) { m.mutable_tiling()->set_tile_size(Integer(text)); }},
-    {"tile_overlap", [](Message& m, Text text) { m.mutable_tiling()->set_overlap(Number(text)); }},
-    {"width", [](Message& m, Text text) { m.mutable_raw_image()->set_width(Integer(text)); }},
-    {"height", [](Message& m, Text text) { m.mutable_raw_image()->set_height(Integer(text)); }},
-    {"format", [](Message& m, Text text) { m.mutable_raw_image()->set_format(ParseFormat(text)); }},
+    {"tile_size", [](Detect& r, Text text) { TilingOf(r).tile_size = Integer(text); }},
+    {"tile_overlap", [](Detect& r, Text text) { TilingOf(r).overlap = Number(text); }},
+    {"width", [](Detect& r, Text text) { RawImageOf(r).size.width = Integer(text); }},
+    {"height", [](Detect& r, Text text) { RawImageOf(r).size.height = Integer(text); }},
+    {"format", [](Detect& r, Text text) { RawImageOf(r).format = ParseFormat(text); }},
 };
 
 Error UnknownParameter(const std::string& name) {
@@ -63,9 +80,8 @@ Error UnknownParameter(const std::string& name) {
 
 }  // namespace
 
-Message ParseQuery(const std::multimap<std::string, std::string>& query) {
-  Message message;
-  message.set_encoded_image("");
+boxserve::Request ParseQuery(const std::multimap<std::string, std::string>& query) {
+  Detect request{.image = EncodedImage{}};
   for (const auto& [name, value] : query) {
     const auto parameter = kParameters.find(name);
     if (parameter == kParameters.end()) throw UnknownParameter(name);
@@ -74,17 +90,18 @@ Message ParseQuery(const std::multimap<std::string, std::string>& query) {
     }
     if (ValidUtf8(value) != value) throw Error(Code::kInvalidArgument, "{} is not UTF-8.", name);
     try {
-      parameter->second(message, value);
+      parameter->second(request, value);
     } catch (const Error& error) {
       throw Error(error.code(), "{}: {}", name, error.what());
     }
   }
-  if (message.has_raw_image() && !(query.contains("width") && query.contains("height"))) {
+  const bool is_raw = std::holds_alternative<RawImage>(request.image);
+  if (is_raw && !(query.contains("width") && query.contains("height"))) {
     throw Error(Code::kInvalidArgument,
                 "Raw pixels need both width and height. For an image file, leave out width, height "
                 "and format.");
   }
-  return message;
+  return request;
 }
 
 }  // namespace boxserve::http

@@ -3,232 +3,190 @@
 #include <future>
 
 #include "core/base/text.h"
+#include "server/http/body.h"
 #include "server/http/origin.h"
 #include "server/http/query.h"
+#include "server/http/replies.h"
+#include "server/http/router.h"
 #include "server/page/page.h"
 #include "server/pipeline.h"
-#include "server/units.h"
+#include "server/translate.h"
 
 namespace boxserve::http {
 namespace {
 
-constexpr const char* kJson = "application/json";
-constexpr const char* kText = "text/plain; charset=utf-8";
-constexpr const char* kDetectPath = "/v1/detect";
 // Beyond the engine's own limit, so that overload is answered and not hung up on.
 constexpr int kSpareConnections = 1024;
+constexpr int kMetricsConnections = 256;
 constexpr std::chrono::milliseconds kHangUpCheck{50};
-
-int HttpStatus(const v1::Status& status) {
-  switch (static_cast<Code>(status.code())) {
-    case Code::kInvalidArgument:
-    case Code::kFailedPrecondition: return 400;
-    case Code::kUnauthenticated: return 401;
-    case Code::kPermissionDenied: return 403;
-    case Code::kNotFound: return 404;
-    // Clients and proxies retry a 429, which is no use to a request that is too large.
-    case Code::kResourceExhausted: return status.retry_after_ms() > 0 ? 429 : 413;
-    case Code::kCancelled: return 499;
-    case Code::kUnimplemented: return 501;
-    case Code::kUnavailable: return 503;
-    case Code::kDeadlineExceeded: return 504;
-    default: return 500;
-  }
-}
-
-Response Json(const google::protobuf::Message& message) {
-  return {.content_type = kJson, .body = ToJson(message) + '\n'};
-}
-
-Response Failure(const v1::Status& status) {
-  Response response = Json(status);
-  response.status = HttpStatus(status);
-  if (status.retry_after_ms() > 0) {
-    response.headers["Retry-After"] = std::to_string((status.retry_after_ms() + 999) / 1000);
-  }
-  if (response.status == 401) response.headers["WWW-Authenticate"] = "Bearer";
-  return response;
-}
-
-Response WrongMethod(const Request& request, const char* allowed) {
-  Response response = Failure(ToProto(Error(Code::kUnimplemented, "{} takes {}, not {}.",
-                                            Quoted(request.path), allowed, request.method)));
-  response.status = 405;
-  response.headers["Allow"] = allowed;
-  return response;
-}
-
-std::optional<Response> Probe(const Request& request, const Pipeline& pipeline) {
-  std::optional<std::string> failure;
-  if (request.path == "/healthz") {
-    failure = pipeline.LivenessFailure();
-  } else if (request.path != "/readyz") {
-    return std::nullopt;
-  } else if (!pipeline.Ready()) {
-    failure = "not ready";
-  }
-  if (request.method != "GET") return WrongMethod(request, "GET");
-  return Response{failure ? 503 : 200, kText, Printable(failure.value_or("ok")) + '\n'};
-}
-
-// Answers probes, and turns what `route` throws into replies.
-Handler WithProbes(const Pipeline& pipeline, Handler route) {
-  return [&pipeline, route = std::move(route)](const Request& request) {
-    try {
-      std::optional<Response> probe = Probe(request, pipeline);
-      return probe ? std::move(*probe) : route(request);
-    } catch (const Error& error) {
-      return Failure(ToProto(error));
-    } catch (const std::exception& error) {
-      return Failure(ToProto(Error(Code::kInternal, "{}", error.what())));
-    }
-  };
-}
 
 void ThrowIf(std::optional<Error> refusal) {
   if (refusal) throw std::move(*refusal);
 }
 
+void CheckOrigin(const OriginCheck& origin, const Request& request) {
+  ThrowIf(origin.Refusal(request.header("Host"), request.header("Origin")));
+}
+
+Response ProbeReply(const std::optional<std::string>& failure) {
+  return {failure ? 503 : 200, "text/plain; charset=utf-8",
+          Printable(failure.value_or("ok")) + '\n'};
+}
+
+Handler WithProbes(const Pipeline& pipeline, Handler otherwise) {
+  const auto live = [&pipeline](const Request&) { return ProbeReply(pipeline.LivenessFailure()); };
+  const auto ready = [&pipeline](const Request&) {
+    return pipeline.Ready() ? ProbeReply(std::nullopt) : ProbeReply("not ready");
+  };
+  return MakeRouter({{"GET", "/healthz", live}, {"GET", "/readyz", ready}}, std::move(otherwise));
+}
+
 class Api {
  public:
-  Api(const Address& address, Pipeline& pipeline, int grpc_port)
+  Api(const Address& address, Pipeline& pipeline, UploadGate& gate, int grpc_port)
       : pipeline_(pipeline),
         origin_(address.host, pipeline.options().allowed_hosts),
-        grpc_port_(grpc_port) {}
+        grpc_port_(grpc_port),
+        gate_(gate) {}
 
-  Response Route(const Request& request) {
-    if (request.path == kDetectPath && request.method == "POST") {
-      const Reply reply = Detect(request);
-      return reply.has_status() ? Failure(reply.status()) : Json(reply.response());
-    }
+  Response Answer(const Request& request) {
     if (std::optional<Response> file = page::Find(request.path, grpc_port_)) {
-      ThrowIf(origin_.Refusal(request.header("Host"), request.header("Origin")));
+      CheckOrigin(origin_, request);
       return request.method == "GET" ? std::move(*file) : WrongMethod(request, "GET");
     }
-    Authorize(request);
-    if (request.path == kDetectPath) return WrongMethod(request, "POST");
-
-    constexpr std::string_view kModelPrefix = "/v1/models/";
-    if (request.path != "/v1/models" && request.path != "/v1/devices" &&
-        !request.path.starts_with(kModelPrefix)) {
-      throw Error(Code::kNotFound,
-                  "There is nothing at {}. Try POST /v1/detect, GET /v1/models or GET /v1/devices.",
-                  Quoted(request.path));
+    // Every route is behind this check, so that a new one cannot forget it.
+    try {
+      CheckOrigin(origin_, request);
+      ThrowIf(pipeline_.CheckToken(request.header("Authorization")));
+    } catch (const Error& error) {
+      const bool is_detection = request.method == "POST" && request.path == kDetectPath;
+      return is_detection ? Refuse(request, error) : Failure(error);
     }
-    if (request.method != "GET") return WrongMethod(request, "GET");
-    const Engine& engine = pipeline_.engine();
-    if (request.path == "/v1/models") return Json(ToProto(engine.ListModels()));
-    if (request.path == "/v1/devices") return Json(ToProto(engine.ListDevices()));
-    v1::GetModelResponse response;
-    *response.mutable_model() = ToProto(engine.GetModel(request.path.substr(kModelPrefix.size())));
-    return Json(response);
+    return router_(request);
   }
 
  private:
-  void Authorize(const Request& request) const {
-    ThrowIf(origin_.Refusal(request.header("Host"), request.header("Origin")));
-    ThrowIf(pipeline_.CheckToken(request.header("Authorization")));
+  static constexpr std::string_view kDetectPath = "/v1/detect";
+
+  std::vector<Route> Routes() {
+    return {
+        {"POST", kDetectPath, std::bind_front(&Api::Detect, this)},
+        {"GET", "/v1/models", std::bind_front(&Api::ListModels, this)},
+        {"GET", "/v1/models/*", std::bind_front(&Api::GetModel, this)},
+        {"GET", "/v1/devices", std::bind_front(&Api::ListDevices, this)},
+    };
   }
 
-  Reply Detect(const Request& request) {
-    const Call call{.protocol = "http"};
-    const auto message = std::make_shared<v1::DetectRequest>();
-    try {
-      Authorize(request);
-      *message = ParseQuery(request.query);
-      std::string body = ReadBody(request);
-      if (message->has_raw_image()) {
-        message->mutable_raw_image()->set_pixels(std::move(body));
-      } else {
-        message->set_encoded_image(std::move(body));
-      }
-    } catch (const Error& error) {
-      const auto id = request.query.find("request_id");
-      return pipeline_.Refuse(call, error, id == request.query.end() ? "" : id->second);
-    }
+  static Response NotFound(const Request& request) {
+    throw Error(Code::kNotFound,
+                "There is nothing at {}. Try POST /v1/detect, GET /v1/models or GET /v1/devices.",
+                Quoted(request.path));
+  }
 
-    const auto promise = std::make_shared<std::promise<Reply>>();
-    std::future<Reply> reply = promise->get_future();
-    pipeline_.Detect(message, call, [promise](Reply done) { promise->set_value(std::move(done)); });
-    while (reply.wait_for(kHangUpCheck) == std::future_status::timeout) {
+  Response ListModels(const Request& /*request*/) const {
+    return Json(ToProto(pipeline_.engine().ListModels()));
+  }
+
+  Response GetModel(const Request& request) const {
+    const std::string_view name = request.path.substr(std::string_view("/v1/models/").size());
+    v1::GetModelResponse response;
+    *response.mutable_model() = ToProto(pipeline_.engine().GetModel(name));
+    return Json(response);
+  }
+
+  Response ListDevices(const Request& /*request*/) const {
+    return Json(ToProto(pipeline_.engine().ListDevices()));
+  }
+
+  Response Detect(const Request& request) {
+    boxserve::Request detection;
+    std::string image;
+    try {
+      detection = ParseQuery(request.query);
+      RequireBareImage(request);
+      image = ReadBody(request, pipeline_, gate_);
+    } catch (const Error& error) {
+      return Refuse(request, error);
+    }
+    const Outcome outcome = RunUnlessClientGoes(request, std::move(detection), std::move(image));
+    const auto* error = std::get_if<Error>(&outcome.result);
+    return error ? Failure(*error, outcome.request_id) : Json(ToProto(outcome).response());
+  }
+
+  static void RequireBareImage(const Request& request) {
+    const bool is_form = request.header("Content-Type").starts_with("multipart/");
+    if (!is_form && request.header("Content-Encoding").empty()) return;
+    throw Error(Code::kInvalidArgument,
+                "The body must be the image itself, not a form and not under a Content-Encoding. "
+                "With curl, use --data-binary @FILE.");
+  }
+
+  Outcome RunUnlessClientGoes(const Request& request, boxserve::Request detection,
+                              std::string image) {
+    const Call call{.protocol = "http"};
+    const auto promise = std::make_shared<std::promise<Outcome>>();
+    std::future<Outcome> outcome = promise->get_future();
+    pipeline_.Detect({std::move(detection), std::move(image)}, call,
+                     [promise](Outcome done) { promise->set_value(std::move(done)); });
+    while (outcome.wait_for(kHangUpCheck) == std::future_status::timeout) {
       if (request.client_has_gone()) *call.cancelled = true;
     }
-    return reply.get();
+    return outcome.get();
   }
 
-  std::string ReadBody(const Request& request) {
-    const std::string encoding = request.header("Content-Encoding");
-    if (request.header("Content-Type").starts_with("multipart/") || !encoding.empty()) {
-      throw Error(Code::kInvalidArgument,
-                  "The body must be the image itself, not a form and not under a Content-Encoding. "
-                  "With curl, use --data-binary @FILE.");
-    }
-    ThrowIf(pipeline_.CheckSize(request.content_length));
-
-    // Bytes are charged as they arrive, so that a length that is only claimed holds nobody up.
-    const int64_t budget = pipeline_.options().max_upload_bytes;
-    std::string body;
-    body.reserve(request.content_length);
-    uint64_t received = 0;
-    bool keeping = true;
-    const auto release = [&] { uploading_bytes_ -= std::ssize(body); };
-    const bool whole = request.read_body([&](std::string_view piece) {
-      received += piece.size();
-      if (!keeping) return;
-      body += piece;
-      const int64_t uploading = uploading_bytes_ += std::ssize(piece);
-      if (uploading > budget || pipeline_.CheckSize(received)) {
-        keeping = false;
-        release();
-        std::string().swap(body);
-      }
-    });
-    release();
-
-    ThrowIf(pipeline_.CheckSize(received));
-    if (!whole) throw Error(Code::kCancelled, "The body broke off after {} bytes.", received);
-    if (keeping) return body;
-    throw Error(Code::kResourceExhausted,
-                "The server is overloaded: uploads in progress fill {}. Try again shortly, or "
-                "raise --max-upload-bytes.",
-                FormatBytes(budget))
-        .WithRetryAfter(kTransportRetryHint);
+  // For a detection request that does not reach the engine.
+  Response Refuse(const Request& request, const Error& error) {
+    const auto id = request.query.find("request_id");
+    const Outcome outcome =
+        pipeline_.Refuse({.protocol = "http"}, error, id == request.query.end() ? "" : id->second);
+    Response response = Failure(error, outcome.request_id);
+    if (error.code() == Code::kDeadlineExceeded) response.status = 408;  // The client was slow.
+    return response;
   }
 
   Pipeline& pipeline_;
   const OriginCheck origin_;
   const int grpc_port_;
-  std::atomic<int64_t> uploading_bytes_ = 0;
+  const Handler router_ = MakeRouter(Routes(), NotFound);
+  UploadGate& gate_;
 };
 
 }  // namespace
 
-std::unique_ptr<Listener> ListenForApi(const Address& address, Pipeline& pipeline, int grpc_port) {
+std::unique_ptr<Listener> ListenForApi(const Address& address, Pipeline& pipeline, UploadGate& gate,
+                                       int grpc_port) {
   const ServeOptions& options = pipeline.options();
-  const auto api = std::make_shared<Api>(address, pipeline, grpc_port);
+  const auto api = std::make_shared<Api>(address, pipeline, gate, grpc_port);
   return std::make_unique<Listener>(
       Listener::Options{
           .address = address,
           .flag = "--http",
-          .tls = options.tls,
           .max_connections = options.engine.limits.max_requests_in_flight + kSpareConnections,
-          .upload_path = kDetectPath},
-      WithProbes(pipeline, [api](const Request& request) { return api->Route(request); }));
+          .client_timeout = options.client_timeout,
+          .tls = [&pipeline] { return pipeline.credentials().tls(); }},
+      WithProbes(pipeline, [api](const Request& request) { return api->Answer(request); }));
 }
 
 std::unique_ptr<Listener> ListenForMetrics(const Address& address, const Pipeline& pipeline,
                                            std::function<std::string()> scrape) {
-  auto route = [origin = OriginCheck(address.host, pipeline.options().allowed_hosts),
-                scrape = std::move(scrape)](const Request& request) {
-    ThrowIf(origin.Refusal(request.header("Host"), request.header("Origin")));
-    if (request.path != "/metrics") {
-      throw Error(Code::kNotFound, "This port has only /metrics, /healthz and /readyz.");
-    }
-    if (request.method != "GET") return WrongMethod(request, "GET");
+  const auto metrics = [scrape = std::move(scrape)](const Request&) {
     return Response{200, "text/plain; version=0.0.4; charset=utf-8", scrape()};
   };
-  return std::make_unique<Listener>(Listener::Options{.address = address, .flag = "--metrics"},
-                                    WithProbes(pipeline, std::move(route)));
+  const auto not_found = [](const Request&) {
+    return Failure(Error(Code::kNotFound, "This port has only /metrics, /healthz and /readyz."));
+  };
+  auto answer =
+      [origin = OriginCheck(address.host, pipeline.options().allowed_hosts),
+       router = MakeRouter({{"GET", "/metrics", metrics}}, not_found)](const Request& request) {
+        CheckOrigin(origin, request);
+        return router(request);
+      };
+  return std::make_unique<Listener>(
+      Listener::Options{.address = address,
+                        .flag = "--metrics",
+                        .max_connections = kMetricsConnections,
+                        .client_timeout = pipeline.options().client_timeout},
+      WithProbes(pipeline, std::move(answer)));
 }
 
 }  // namespace boxserve::http

@@ -8,14 +8,16 @@
 
 namespace boxserve {
 class Pipeline;
-}
+class UploadGate;
+}  // namespace boxserve
 
-// What the two HTTP ports answer. Both have /healthz and /readyz, open to all. The pipeline must
-// outlive the listeners.
+// What the two HTTP ports answer. Both have /healthz and /readyz, open to all. The pipeline and
+// the gate must outlive the listeners.
 namespace boxserve::http {
 
 // /v1/detect, /v1/models and /v1/devices, behind TLS and the token, and the page at /.
-std::unique_ptr<Listener> ListenForApi(const Address& address, Pipeline& pipeline, int grpc_port);
+std::unique_ptr<Listener> ListenForApi(const Address& address, Pipeline& pipeline, UploadGate& gate,
+                                       int grpc_port);
 
 // /metrics, in plain HTTP and with no token.
 std::unique_ptr<Listener> ListenForMetrics(const Address& address, const Pipeline& pipeline,

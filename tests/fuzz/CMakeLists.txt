@@ -1,4 +1,4 @@
-set(request_sources request_fuzzer.cc
+set(request_sources request_fuzzer.cc ${BOXSERVE_ROOT}server/grpc/bounded_parse.cc
   ${BOXSERVE_ROOT}server/http/query.cc ${BOXSERVE_ROOT}server/translate.cc ${BOXSERVE_ROOT}server/units.cc)
 
 if(BOXSERVE_FUZZ)

@@ -10,7 +10,7 @@ TEST(RequestCorpus, EachGetsTheCodeThatItsNameStartsWith) {
   const auto corpus = ReadCorpus("corpus/request");
   ASSERT_GT(corpus.size(), 8);
   for (const auto& [name, input] : corpus) {
-    EXPECT_EQ(Name(AnswerTo(input).value()), name.substr(0, name.find('-'))) << name;
+    EXPECT_EQ(Name(AnswerTo(input)), name.substr(0, name.find('-'))) << name;
   }
 }
 

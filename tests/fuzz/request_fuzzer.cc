@@ -2,12 +2,14 @@
 // is a DetectRequest as gRPC carries it, or "?", an HTTP query, a newline and a body.
 #include "tests/fuzz/request_fuzzer.h"
 
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <unistd.h>
 
 #include <future>
 
-#include "core/base/log.h"
 #include "core/engine/engine.h"
+#include "core/base/log.h"
+#include "server/grpc/bounded_parse.h"
 #include "server/http/query.h"
 #include "server/translate.h"
 #include "tests/fuzz/fuzzer.h"
@@ -44,34 +46,42 @@ std::string_view Take(std::string_view& text, char separator) {
   return head;
 }
 
-v1::DetectRequest FromHttp(std::string_view input) {
+OwnedRequest FromHttp(std::string_view input) {
   std::multimap<std::string, std::string> query;
   for (std::string_view line = Take(input, '\n'); !line.empty();) {
     std::string_view value = Take(line, '&');
     const std::string_view key = Take(value, '=');
     query.emplace(key, value);
   }
-  v1::DetectRequest message = http::ParseQuery(query);
-  *(message.has_raw_image() ? message.mutable_raw_image()->mutable_pixels()
-                            : message.mutable_encoded_image()) = input;
-  return message;
+  return {http::ParseQuery(query), std::string(input)};
 }
 
-Outcome Detect(const v1::DetectRequest& message) {
+OwnedRequest FromGrpc(std::string_view input) {
+  google::protobuf::io::ArrayInputStream to_check(input.data(), static_cast<int>(input.size()));
+  google::protobuf::io::ArrayInputStream to_parse(input.data(), static_cast<int>(input.size()));
+  v1::DetectRequest message;
+  try {
+    CheckFieldLimits(to_check, *v1::DetectRequest::descriptor());
+  } catch (const Error& error) {
+    Require(error.code() == Code::kResourceExhausted || !message.ParseFromString(input),
+            "only what protobuf refuses is called malformed");
+    throw;
+  }
+  ParseChecked(to_parse, message);
+  return FromProto(std::move(message));
+}
+
+Outcome Detect(const OwnedRequest& owned) {
   // A second reply would throw from set_value.
   const auto reply = std::make_shared<std::promise<Outcome>>();
   std::future<Outcome> outcome = reply->get_future();
-  SharedEngine().Detect(FromProto(message),
-                        [reply](Outcome one) { reply->set_value(std::move(one)); });
+  SharedEngine().Detect(owned.request, [reply](Outcome one) { reply->set_value(std::move(one)); });
   return outcome.get();
 }
 
-std::optional<Outcome> Serve(std::string_view input) {
+Outcome Serve(std::string_view input) {
   try {
-    if (input.starts_with('?')) return Detect(FromHttp(input.substr(1)));
-    v1::DetectRequest message;
-    if (!message.ParseFromString(input)) return std::nullopt;  // gRPC answers these itself.
-    return Detect(message);
+    return Detect(input.starts_with('?') ? FromHttp(input.substr(1)) : FromGrpc(input));
   } catch (const Error& error) {
     return Outcome{.result = error};
   }
@@ -79,16 +89,15 @@ std::optional<Outcome> Serve(std::string_view input) {
 
 }  // namespace
 
-std::optional<Code> AnswerTo(std::string_view input) {
-  const std::optional<Outcome> outcome = Serve(input);
-  if (!outcome) return std::nullopt;
-  const auto* error = std::get_if<Error>(&outcome->result);
+Code AnswerTo(std::string_view input) {
+  const Outcome outcome = Serve(input);
+  const auto* error = std::get_if<Error>(&outcome.result);
   const Code code = error ? error->code() : Code::kOk;
   Require(code != Code::kInternal, "no request causes an internal error");
   Require(!error || error->retry_after().count() == 0, "nothing is left in flight");
-  Require(outcome->model.empty() || outcome->model == "faces" || outcome->model == "broken",
+  Require(outcome.model.empty() || outcome.model == "faces" || outcome.model == "broken",
           "a caller cannot choose a metric's label");
-  const Reply reply = ToProto(*outcome);
+  const Reply reply = ToProto(outcome);
   Require(Reply().ParseFromString(reply.SerializeAsString()), "a client can read the reply");
   Require(ToJson(reply).starts_with('{'), "the reply can be JSON");
   return code;

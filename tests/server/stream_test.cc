@@ -4,7 +4,6 @@
 #include <condition_variable>
 #include <functional>
 #include <future>
-#include <latch>
 #include <numeric>
 #include <random>
 #include <thread>
@@ -12,7 +11,6 @@
 
 #include "server/grpc/open_calls.h"
 #include "server/grpc/ordered_stream.h"
-#include "server/grpc/upload_gate.h"
 
 namespace boxserve {
 namespace {
@@ -229,22 +227,22 @@ TEST(ScrambledStreamTest, KeepsOrderAndEndsOnceWhateverTheThreadsDo) {
 TEST(OpenCallsTest, RefusesAtTheLimitUntilOneLeaves) {
   OpenCalls calls(1);
   const int first = 0, second = 0;
-  EXPECT_TRUE(calls.Add(&first, [] {}));
-  EXPECT_FALSE(calls.Add(&second, [] {}));
+  EXPECT_TRUE(calls.Add(&first, {}));
+  EXPECT_FALSE(calls.Add(&second, {}));
   calls.Remove(&second);
   EXPECT_EQ(calls.count(), 1);
   calls.Remove(&first);
-  EXPECT_TRUE(calls.Add(&second, [] {}));
+  EXPECT_TRUE(calls.Add(&second, {}));
 }
 
 TEST(OpenCallsTest, EveryCallIsInterruptedOnceEvenIfItArrivesDuringTheShutdown) {
   OpenCalls calls(1000);
   std::vector<int> interrupts(400);
   const auto add = [&](int& call) {
-    EXPECT_TRUE(calls.Add(&call, [&calls, &call] {
+    EXPECT_TRUE(calls.Add(&call, {.interrupt = [&calls, &call] {
       ++call;
       calls.Remove(&call);
-    }));
+    }}));
   };
   for (int i = 0; i < 100; ++i) add(interrupts[i]);
   {
@@ -257,61 +255,6 @@ TEST(OpenCallsTest, EveryCallIsInterruptedOnceEvenIfItArrivesDuringTheShutdown) 
   calls.Interrupt();
   EXPECT_EQ(interrupts, std::vector(400, 1));
   EXPECT_EQ(calls.count(), 0);
-}
-
-class UploadGateTest : public testing::Test {
- protected:
-  void Enter(int count) {
-    for (int i = 0; i < count; ++i) gate.Enter(&ids[i], [this, i] { reads.push_back(i); });
-  }
-
-  UploadGate gate{/*budget_bytes=*/1000, /*largest_bytes=*/1000};
-  std::vector<char> ids = std::vector<char>(1000);
-  std::vector<int> reads;
-};
-
-TEST_F(UploadGateTest, UploadsThatDoNotFitWaitInOrderUnlessTheyLeave) {
-  Enter(5);
-  EXPECT_EQ(reads, (std::vector{0, 1}));
-  gate.Leave(&ids[2], 0);
-  gate.Leave(&ids[1], 500);
-  gate.Leave(&ids[1], 0);
-  EXPECT_EQ(reads, (std::vector{0, 1, 3}));
-}
-
-TEST_F(UploadGateTest, SmallRequestsWidenItAndHugeOnesStillPassAlone) {
-  Enter(1000);
-  for (int i = 0; i < 30; ++i) gate.Leave(&ids[i], 10);
-  EXPECT_GT(reads.size(), 30U + 70);
-  EXPECT_LE(reads.size(), 30U + 100);
-  for (int i = 30; i < 200; ++i) gate.Leave(&ids[i], 5000);
-  EXPECT_EQ(reads.size(), 201U);
-}
-
-TEST_F(UploadGateTest, StalledUploadsGiveUpTheirPlaces) {
-  const auto before = UploadGate::Clock::now();
-  Enter(3);
-  gate.ForgetStalled(before + UploadGate::kPatience);
-  EXPECT_EQ(reads.size(), 2U);
-  gate.ForgetStalled(UploadGate::Clock::now() + 2 * UploadGate::kPatience);
-  EXPECT_EQ(reads.size(), 3U);
-}
-
-TEST_F(UploadGateTest, EveryUploadGetsItsTurnWithinTheBudgetAcrossThreads) {
-  std::atomic<int> reading = 0;
-  std::latch finished(std::ssize(ids));
-  Scrambler threads(1);
-  for (const char& id : ids) {
-    gate.Enter(&id, [&] {
-      EXPECT_LE(++reading, 2);
-      threads.Post([&] {
-        --reading;
-        gate.Leave(&id, 500);
-        finished.count_down();
-      });
-    });
-  }
-  finished.wait();
 }
 
 }  // namespace

@@ -184,7 +184,7 @@ def test_health_follows_the_models(tmp_path, tiny):
             reply = health.Check(health_pb2.HealthCheckRequest(service=service))
             return reply.status == reply.SERVING
 
-        server.wait_for_log("no model is ready")
+        server.wait_for_log(r"(?m)^\S+ warning ")
         assert not serving() and server.probe("readyz") == 503
         assert serving("liveness") and server.probe("healthz") == 200
 

@@ -3,7 +3,9 @@ import queue
 import re
 import signal
 import socket
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import grpc
@@ -14,7 +16,13 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from boxserve.v1 import detection_pb2 as api
 from tests.support import wire
 from tests.support.data import ROOT
-from tests.support.server import Server, run_boxserve, wait_until
+from tests.support.server import BINARY, Server, run_boxserve, wait_until
+
+
+def blocks(process, number: int) -> bool:
+    """Whether the process's main thread keeps that signal waiting."""
+    (mask,) = re.findall(r"SigBlk:\s+(\w+)", Path(f"/proc/{process.pid}/status").read_text())
+    return bool(int(mask, 16) >> (number - 1) & 1)
 
 
 def test_sigterm_answers_everything_that_was_accepted_and_exits_0(slow_and_tiny, png):
@@ -47,7 +55,7 @@ def test_sigterm_answers_everything_that_was_accepted_and_exits_0(slow_and_tiny,
         assert stream.code() == StatusCode.UNAVAILABLE
         outbox.put(None)
         assert server.process.wait() == 0
-    assert "in time" not in server.log()
+    assert "warning" not in [line.split()[1] for line in server.log().splitlines()]
 
 
 def test_during_the_shutdown_delay_it_serves_but_is_not_ready(tiny, png):
@@ -57,7 +65,7 @@ def test_during_the_shutdown_delay_it_serves_but_is_not_ready(tiny, png):
         assert server.probe("healthz") == 200
         assert wire.stub(server.grpc).Detect(api.DetectRequest(encoded_image=png)).detections
 
-        server.wait_for_log("shutting down")
+        wait_until(lambda: not blocks(server.process, signal.SIGINT), "SIGINT to be let in")
         server.process.send_signal(signal.SIGINT)
         assert server.process.wait() == -signal.SIGINT
 
@@ -77,6 +85,31 @@ def test_sighup_reads_the_folder_again(tmp_path, tiny):
         (tmp_path / "second.ts").symlink_to(tiny)
         server.process.send_signal(signal.SIGHUP)
         wait_until(lambda: server.metric("boxserve_model_state", state="ready") == 2, "the reload")
+
+
+def started(*arguments) -> subprocess.Popen:
+    """The program, as soon as its libraries begin to initialise. That is long before main()."""
+    process = subprocess.Popen(
+        [BINARY, *arguments], env={"LD_DEBUG": "libs"}, stderr=subprocess.PIPE, text=True
+    )
+    next(line for line in process.stderr if "calling init:" in line and "libc10" in line)
+    return process
+
+
+def test_sighup_while_the_libraries_initialise_is_harmless(tiny):
+    ports = ("--grpc=127.0.0.1:0", "--http=off", "--metrics=off")
+    with started("serve", "--models", tiny, *ports) as process:
+        process.send_signal(signal.SIGHUP)
+        assert any("models=1" in line for line in process.stderr)
+        process.terminate()
+        process.stderr.read()
+    assert process.returncode == 0
+
+
+def test_other_commands_still_end_on_sighup():
+    with started("doctor") as process:
+        process.send_signal(signal.SIGHUP)
+        assert process.wait(timeout=60) == -signal.SIGHUP
 
 
 @pytest.mark.parametrize("flag", ["--grpc", "--http", "--metrics"])
@@ -101,6 +134,7 @@ def test_no_listener_offers_to_share_its_port(server):
         (["--default-model", "absent"], 1, "absent"),
         (["--device", "tpu"], 1, "tpu"),
         (["--max-request-bytes", "1GiB"], 1, "--max-upload-bytes"),
+        (["--client-timeout", "0"], 1, "--client-timeout"),
         (["--max-batch-wait", "5"], 2, "unit"),
         (["--max-queue", "0"], 2, "--max-queue"),
         (["--fallback", "sometimes"], 2, "on or off"),

@@ -8,11 +8,11 @@ from grpc import StatusCode
 from PIL import Image
 
 from boxserve.v1 import detection_pb2 as api
+from tests.e2e.api.messages import MIB, grey
 from tests.support import wire
 from tests.support.pictures import picture
 from tests.support.server import Server, wait_until
 
-MIB = 1 << 20
 QUEUE = 16
 
 
@@ -27,13 +27,6 @@ def strict(slow_and_tiny):
 def strict_stub(strict):
     wait_until(lambda: strict.metric("boxserve_requests_in_flight") == 0, "earlier work to end")
     return wire.stub(strict.grpc)
-
-
-def grey(size: int) -> api.DetectRequest:
-    """Exactly `size` bytes of pixels."""
-    image = api.RawImage(pixels=bytes(size), width=1024, height=size // 1024)
-    image.format = api.PIXEL_FORMAT_GRAY
-    return api.DetectRequest(raw_image=image)
 
 
 def test_the_default_limits_take_64_mib_on_both_transports(server, stub):
@@ -58,12 +51,20 @@ def test_a_100_megapixel_photo_is_served(stub):
     assert np.abs(boxes - (best.x1, best.y1, best.x2, best.y2)).max(axis=1).min() < 1
 
 
-def test_a_file_that_claims_to_be_huge_is_refused_before_any_allocation(strict, strict_stub):
-    peak = strict.memory("VmHWM")
-    with pytest.raises(grpc.RpcError) as caught:
-        strict_stub.Detect(api.DetectRequest(encoded_image=wire.png_claiming(60_000, 60_000)))
-    assert "3600000000 pixels" in caught.value.details()
-    assert strict.memory("VmHWM") < peak + 16 * MIB
+def test_a_file_that_claims_to_be_huge_is_refused_before_any_allocation(tiny):
+    # Pages that are never touched are not resident, so this watches the address space.
+    def growth(server, side):
+        request = api.DetectRequest(encoded_image=wire.png_claiming(side, side))
+        before = server.memory("VmPeak")
+        code = wire.stub(server.grpc).Detect.future(request).code()
+        return code, server.memory("VmPeak") - before
+
+    with Server(tiny, "--max-pixels", "400MP") as server:
+        code, grown = growth(server, 21_000)
+        assert code == StatusCode.RESOURCE_EXHAUSTED and grown < 400 * MIB
+        # Within the limit, the pixels are allocated before the file is found to be cut short.
+        code, grown = growth(server, 20_000)
+        assert code == StatusCode.INVALID_ARGUMENT and grown > 400 * MIB
 
 
 def test_a_request_over_the_size_limit_is_refused_by_name(strict, strict_stub):
@@ -94,38 +95,15 @@ def test_a_burst_of_large_uploads_is_read_a_few_at_a_time_and_none_is_lost(tiny)
         assert server.memory("VmHWM") < peak + 200 * MIB
 
 
-def test_a_message_far_over_the_limit_is_not_buffered_and_the_server_recovers(tiny, png):
+def test_a_message_far_over_the_limit_is_not_buffered_and_its_connection_goes_on(tiny, png):
     with Server(tiny, "--max-request-bytes", "1MiB", "--max-upload-bytes", "4MiB") as server:
-        peak = server.memory("VmHWM")
+        stub, peak = wire.stub(server.grpc), server.memory("VmHWM")
         for size in (4 * MIB, 200 * MIB):
-            call = wire.stub(server.grpc).Detect.future(grey(size))
+            call = stub.Detect.future(grey(size))
             assert call.code() == StatusCode.RESOURCE_EXHAUSTED
+            assert "--max-request-bytes" in call.details()
         assert server.memory("VmHWM") < peak + 64 * MIB
-
-        def served():
-            request = api.DetectRequest(encoded_image=png)
-            return wire.stub(server.grpc).Detect.future(request).code() == StatusCode.OK
-
-        wait_until(served, "gRPC to take connections again")
-
-
-def test_http_uploads_share_a_budget_that_comes_back(strict, png):
-    stalled = [wire.connect(strict.http) for _ in range(8)]
-    for connection in stalled:
-        connection.request("POST", "/v1/detect", bytes(MIB - 1), {"Content-Length": MIB})
-
-    def refusal():
-        # A small request that races with the uploads may push one of them out in its own place.
-        if (reply := wire.http_detect(strict.http, png)).status != 200:
-            return reply
-        stalled.append(wire.connect(strict.http))
-        stalled[-1].request("POST", "/v1/detect", bytes(len(png) // 2), {"Content-Length": MIB})
-
-    reply = wait_until(refusal, "the budget to fill")
-    assert reply.status == 429 and "--max-upload-bytes" in reply.json["message"]
-    for connection in stalled:
-        connection.close()
-    wait_until(lambda: wire.http_detect(strict.http, png).status == 200, "the budget to return")
+        assert stub.Detect(api.DetectRequest(encoded_image=png)).detections
 
 
 def test_overload_is_refused_with_a_hint_while_accepted_work_is_done(strict_stub, png):

@@ -7,9 +7,6 @@
 #include <string_view>
 
 #include "core/base/error.h"
-#include "server/options.h"
-
-struct ssl_ctx_st;
 
 namespace boxserve {
 
@@ -30,11 +27,5 @@ class TokenCheck {
 
   std::optional<Digest> expected_;
 };
-
-// Makes `context` serve the certificate and, given a CA, demand one that it signed. Throws.
-void ConfigureTls(const TlsOptions& tls, ssl_ctx_st* context);
-
-// Throws unless the files are absent or complete, readable and matched.
-void ValidateTls(const TlsOptions& tls);
 
 }  // namespace boxserve
