@@ -1,5 +1,4 @@
 find_package(fmt REQUIRED)
-find_package(spdlog REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 # boxserve_layer(NAME SOURCES file... [USES layer...] [LIBRARIES target...])

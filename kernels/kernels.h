@@ -30,11 +30,10 @@ class Context : public Threads {
   }
 };
 
-// Worded as LibTorch words its own, so that one classifier reads both.
+// A CUDA kernel could not be launched. The message is CUDA's own.
 class LaunchError : public std::runtime_error {
  public:
-  explicit LaunchError(const std::string& cuda_text)
-      : std::runtime_error("CUDA error: " + cuda_text) {}
+  explicit LaunchError(const std::string& cuda_text) : std::runtime_error(cuda_text) {}
 };
 
 struct LetterboxArgs {

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <utility>
 
-#include "core/log_sink.h"
+#include "core/base/log_sink.h"
 
 namespace boxserve {
 namespace {

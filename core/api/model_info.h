@@ -19,7 +19,7 @@ struct ModelSpec {
   std::vector<std::string> labels;
   int class_count = 0;    // 0 if the file does not tell.
   Size input_size;        // Zero for families that size by the shorter side.
-  int native_side = 800;  // The side of a square picture that it sees at its own scale.
+  int native_side = 800;  // The side of a square image that it sees at its own scale.
   bool dynamic_size = false;
   float min_score = 0.5F;
   std::optional<float> nms_iou;  // Unset if requests cannot choose one.

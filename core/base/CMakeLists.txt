@@ -1,3 +1,3 @@
 boxserve_layer(base SOURCES error.cc log.cc text.cc
-  LIBRARIES spdlog::spdlog nlohmann_json::nlohmann_json)
+  LIBRARIES nlohmann_json::nlohmann_json)
 target_link_libraries(boxserve_base PUBLIC fmt::fmt Threads::Threads)

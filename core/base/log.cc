@@ -10,7 +10,7 @@
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
-#include "core/log_sink.h"
+#include "core/base/log_sink.h"
 #include "core/base/text.h"
 
 namespace boxserve::log {

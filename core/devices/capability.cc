@@ -40,7 +40,7 @@ std::string Text(Capability capability) {
 }  // namespace
 
 DeviceInfo DescribeGpu(int index, std::string_view name, Capability capability,
-                        int64_t memory_bytes, std::string_view build) {
+                       int64_t memory_bytes, std::string_view build) {
   DeviceInfo info{.name = fmt::format("cuda:{}", index),
                   .description = std::string(name),
                   .compute_capability = Text(capability),
@@ -49,7 +49,7 @@ DeviceInfo DescribeGpu(int index, std::string_view name, Capability capability,
     if (capability >= FirstWith(precision)) info.precisions.push_back(precision);
   }
 
-  // Machine code runs on later cards of the same major version, and PTX on any later card.
+  // Machine code runs on later GPUs of the same major version, and PTX on any later GPU.
   const std::vector<Capability> machine_code = Targets(build, "code=sm_");
   const std::vector<Capability> ptx = Targets(build, "code=compute_");
   const auto not_later = [&](Capability target) { return target <= capability; };

@@ -8,7 +8,7 @@
 
 namespace boxserve {
 
-// An NVIDIA card's compute capability.
+// An NVIDIA GPU's compute capability.
 struct Capability {
   int major = 0;
   int minor = 0;
@@ -16,10 +16,10 @@ struct Capability {
   auto operator<=>(const Capability&) const = default;
 };
 
-// What follows from a card's generation. `build` holds the flags that LibTorch was compiled with
-// ("arch=compute_50,code=sm_50;..."): a card that none of them covers is skipped.
+// What follows from a GPU's generation. `build` holds the flags that LibTorch was compiled with
+// ("arch=compute_50,code=sm_50;..."): a GPU that none of them covers is skipped.
 DeviceInfo DescribeGpu(int index, std::string_view name, Capability capability,
-                        int64_t memory_bytes, std::string_view build);
+                       int64_t memory_bytes, std::string_view build);
 
 // Tensor cores read channels-last, and cuDNN transposes to feed them otherwise. Its other kernels
 // are faster channels-first.

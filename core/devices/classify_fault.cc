@@ -133,7 +133,8 @@ Unwrapped Unwrap(std::string_view text) {
 std::string_view WithoutAdvice(std::string_view line) {
   for (const std::string_view advice :
        {" This could be because the operator doesn't exist", " Including non-PyTorch memory",
-        " Of the allocated memory", " If reserved but unallocated", " when calling `", ", please report a bug"}) {
+        " Of the allocated memory", " If reserved but unallocated", " when calling `",
+        ", please report a bug"}) {
     line = line.substr(0, line.find(advice));
   }
   return line;
@@ -143,7 +144,8 @@ std::string_view WithoutAdvice(std::string_view line) {
 Fault ClassifyLaunch(std::string_view text) {
   const auto* rule = std::ranges::find_if(
       kRules, [&](const Rule& rule) { return rule.start == kCuda && Holds(text, rule.phrase); });
-  return {rule != kRules.end() ? rule->kind : kLibrary, std::string(text)};
+  return {rule != kRules.end() ? rule->kind : kLibrary,
+          "A kernel of ours could not be launched: " + std::string(text)};
 }
 
 }  // namespace

@@ -44,12 +44,12 @@ cudaError_t Follow(cudaStream_t follower, cudaStream_t leader, const Event& even
   return status != cudaSuccess ? status : cudaStreamWaitEvent(follower, event.get());
 }
 
-// One thread's copy stream on one card, and a ring of pinned chunks that bounds what it pins.
+// One thread's copy stream on one GPU, and a ring of pinned chunks that bounds what it pins.
 class Uploader {
  public:
   // The high-priority pool is a separate one, so this is never the compute stream.
-  explicit Uploader(c10::DeviceIndex card)
-      : copy_(c10::cuda::getStreamFromPool(/*isHighPriority=*/true, card)) {}
+  explicit Uploader(c10::DeviceIndex gpu)
+      : copy_(c10::cuda::getStreamFromPool(/*isHighPriority=*/true, gpu)) {}
 
   CUDAStream copy() const { return copy_; }
 
@@ -116,17 +116,17 @@ class EventStopwatch final : public Stopwatch {
 
 class CudaAccelerator final : public Accelerator {
  public:
-  // Makes no context on the card, which would cost its owner some hundred megabytes.
+  // Makes no context on the GPU, which would cost its owner some hundred megabytes.
   CudaAccelerator(int index, std::string_view build)
       : index_(static_cast<c10::DeviceIndex>(index)) {
-    cudaDeviceProp card{};
+    cudaDeviceProp gpu{};
     int mode = cudaComputeModeDefault;
-    cudaError_t status = cudaGetDeviceProperties(&card, index);
+    cudaError_t status = cudaGetDeviceProperties(&gpu, index);
     if (status == cudaSuccess)
       status = cudaDeviceGetAttribute(&mode, cudaDevAttrComputeMode, index);
-    capability_ = {card.major, card.minor};
-    info_ = DescribeGpu(index, card.name, capability_,
-                         static_cast<int64_t>(card.totalGlobalMem), build);
+    capability_ = {gpu.major, gpu.minor};
+    info_ =
+        DescribeGpu(index, gpu.name, capability_, static_cast<int64_t>(gpu.totalGlobalMem), build);
     if (status != cudaSuccess) {
       C10_CUDA_CLEAR_ERROR();
       Skip(fmt::format("the driver cannot describe it: {}", cudaGetErrorString(status)));
@@ -159,7 +159,7 @@ class CudaAccelerator final : public Accelerator {
     at::Tensor block = at::empty_like(dense, dense.options().device(torch_device()));
     if (block.numel() == 0) return block;
     uploader.Send(static_cast<const char*>(dense.const_data_ptr()), dense.nbytes(),
-              static_cast<char*>(block.data_ptr()));
+                  static_cast<char*>(block.data_ptr()));
     const Event event = MakeEvent();
     C10_CUDA_CHECK(Follow(compute, copy, event));
 
@@ -196,16 +196,16 @@ class CudaAccelerator final : public Accelerator {
                                                        index_);
   }
 
-  // LibTorch can only do this for all cards at once.
+  // LibTorch can only do this for all GPUs at once.
   void ReleaseCaches() override { c10::cuda::CUDACachingAllocator::emptyCache(); }
 
   bool Responds() override {
     try {
-      const c10::cuda::CUDAGuard on_card(index_);
+      const c10::cuda::CUDAGuard on_gpu(index_);
       c10::cuda::device_synchronize();
       return true;
     } catch (const std::exception& error) {
-      // A card that is too full to make a context on, or is another's alone for now, is not lost.
+      // A GPU that is too full to make a context on, or is another's alone for now, is not lost.
       const Fault fault = ClassifyFault(error);
       return fault.kind == FaultKind::kOutOfMemory ||
              fault.reason.find("busy or unavailable") != std::string::npos;
@@ -226,7 +226,7 @@ class CudaAccelerator final : public Accelerator {
   std::optional<CUDAStream> compute_;
 };
 
-AcceleratorScan ExplainNoCards(cudaError_t status) {
+AcceleratorScan ExplainNoGpus(cudaError_t status) {
   int driver = 0;
   C10_CUDA_IGNORE_ERROR(cudaDriverGetVersion(&driver));
   if (driver == 0) {
@@ -238,8 +238,8 @@ AcceleratorScan ExplainNoCards(cudaError_t status) {
   }
   if (status == cudaSuccess || status == cudaErrorNoDevice) {
     const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
-    return {.why_none = visible ? fmt::format("CUDA_VISIBLE_DEVICES='{}' leaves no card", visible)
-                                : "the NVIDIA driver finds no card"};
+    return {.why_none = visible ? fmt::format("CUDA_VISIBLE_DEVICES='{}' leaves no GPU", visible)
+                                : "the NVIDIA driver finds no GPU"};
   }
   if (status == cudaErrorInsufficientDriver) {
     return {
@@ -257,12 +257,12 @@ AcceleratorScan FindAccelerators() {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   C10_CUDA_CLEAR_ERROR();
-  if (status != cudaSuccess || count == 0) return ExplainNoCards(status);
+  if (status != cudaSuccess || count == 0) return ExplainNoGpus(status);
   try {
     // This throws if libtorch_cuda was left out of the link.
     const std::string build = at::detail::getCUDAHooks().showConfig();
-    ops::RegisterDeviceKernels(c10::kCUDA, kernels::cuda::Kernels(), [](c10::Device card) -> void* {
-      return c10::cuda::getCurrentCUDAStream(card.index()).stream();
+    ops::RegisterDeviceKernels(c10::kCUDA, kernels::cuda::Kernels(), [](c10::Device gpu) -> void* {
+      return c10::cuda::getCurrentCUDAStream(gpu.index()).stream();
     });
     AcceleratorScan scan;
     for (int i = 0; i < count; ++i)

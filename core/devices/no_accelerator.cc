@@ -5,9 +5,10 @@ namespace boxserve {
 
 AcceleratorScan FindAccelerators() {
   // Not `gpu_unusable`, even beside a driver: whoever chose this build asked for the CPU.
-  return {.why_none = HasNvidiaDriver() ? "this is the CPU build of boxserve, although the machine has an "
-                                   "NVIDIA driver (BOXSERVE_FLAVOR=cuda builds the other)"
-                                 : "this is the CPU build of boxserve"};
+  return {.why_none = HasNvidiaDriver()
+                          ? "this is the CPU build of boxserve, although the machine has an "
+                            "NVIDIA driver (BOXSERVE_FLAVOR=cuda builds the other)"
+                          : "this is the CPU build of boxserve"};
 }
 
 }  // namespace boxserve

@@ -81,7 +81,8 @@ class Engine::Impl {
     Catalog::Match match = repository_.catalog().Use(request.model);
     task.claim.model = match.name;
     if (match.state == ModelState::kLoading) {
-      throw Error(Code::kUnavailable, "Model {} is loading. Try again shortly.", Quoted(match.name));
+      throw Error(Code::kUnavailable, "Model {} is loading. Try again shortly.",
+                  Quoted(match.name));
     }
     if (match.state == ModelState::kFailed) throw FailedToLoad(match.name, match.error);
     if (id_size > kLongestRequestId) {
@@ -162,7 +163,8 @@ class Engine::Impl {
   StallRecord stalls_;
   Admission admission_;
   std::atomic<bool> threads_started_ = false;
-  // Each of these may still be returning from a call into the one before it, so they end in reverse.
+  // Each of these may still be returning from a call into the one before it, so they end in
+  // reverse.
   std::optional<PassRunner> runner_;
   std::optional<WorkerPool> workers_;
   Repository repository_;

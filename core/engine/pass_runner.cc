@@ -65,8 +65,10 @@ PassRunner::PassRunner(Context context)
                    .stall_timeout = context_.options.device.stall_timeout,
                    .drain_timeout = context_.options.drain_timeout},
                   {.prepare = [this](const Batch& batch) { return Prepare(batch); },
-                   .conclude = [this](Batch& batch,
-                                      BatchRun& run) { return Conclude(batch, static_cast<ModelRun&>(run)); },
+                   .conclude =
+                       [this](Batch& batch, BatchRun& run) {
+                         return Conclude(batch, static_cast<ModelRun&>(run));
+                       },
                    .abandon = [this](Batch& batch, const auto& run) { return Abandon(batch, run); },
                    .shed =
                        [this](std::unique_ptr<Job> job) {
@@ -157,7 +159,8 @@ Dispatcher::Reply PassRunner::Conclude(Batch& batch, ModelRun& run) const {
 Dispatcher::Reply PassRunner::Abandon(Batch& batch, const std::shared_ptr<const BatchRun>& run) {
   const ServedModel& served = ModelOf(batch);
   const auto timeout = context_.options.device.stall_timeout;
-  StallRecord::Stall stall = {.run = run, .stuck_from = Clock::now() + timeout, .in_drain = draining_};
+  StallRecord::Stall stall = {
+      .run = run, .stuck_from = Clock::now() + timeout, .in_drain = draining_};
   for (const auto& job : batch.jobs) {
     const Input& input = AsPass(job).input;
     stall.pixels += std::max(input.image.size.pixels(), input.shape.pixels());

@@ -88,12 +88,12 @@ class Detectron2 : public Family {
         data, at::tensor(at::ArrayRef<float>(info)).unsqueeze(0).to(data.device()))};
   }
 
-  std::vector<Reading> Read(const c10::IValue& output, Inputs inputs, ops::Placement* /*placement*/) const override {
+  std::vector<Reading> Read(const c10::IValue& output, Inputs inputs,
+                            ops::Placement* /*placement*/) const override {
     const Instances instances = InstancesIn(output, style_);
     const at::Tensor boxes = OnHost(instances.boxes);
     const Mapping mapping = {{.size = inputs[0]->shape}, inputs[0]->original};
-    const Picks picks =
-        PickRows(instances.scores, instances.classes, inputs[0]->params, own_limit);
+    const Picks picks = PickRows(instances.scores, instances.classes, inputs[0]->params, own_limit);
     Detections found;
     for (const Pick& pick : picks.rows) {
       const Box box = mapping(boxes[pick.row].const_data_ptr<float>());
@@ -136,8 +136,7 @@ void ReadBakedThresholds(const Source& source, Style style, ModelSpec& spec) {
 
 }  // namespace
 
-std::unique_ptr<Family> RecogniseDetectron2(Source& source, const ModelConfig& config,
-                                            bool named) {
+std::unique_ptr<Family> RecogniseDetectron2(Source& source, const ModelConfig& config, bool named) {
   using Takes = Signature::Takes;
   const Takes takes = source.signature.takes;
   const bool wants_list = takes == Takes::kRecordList;
@@ -147,15 +146,15 @@ std::unique_ptr<Family> RecogniseDetectron2(Source& source, const ModelConfig& c
   } else if ((wants_list || takes == Takes::kRecordTuple) &&
              source.signature.gives == Signature::Gives::kRecordList) {
     style = Style::kScripting;
-  } else if (takes == Takes::kTensor &&
-             (named || source.facts.HasPackage("detectron2"))) {
+  } else if (takes == Takes::kTensor && (named || source.facts.HasPackage("detectron2"))) {
     style = Style::kTracing;
   } else {
     return nullptr;
   }
   auto family = std::make_unique<Detectron2>(style, wants_list, config);
   ReadBakedThresholds(source, style, family->spec);
-  family->own_limit = style == Style::kTracing ? source.facts.most_detections : family->spec.most_detections;
+  family->own_limit =
+      style == Style::kTracing ? source.facts.most_detections : family->spec.most_detections;
   return family;
 }
 

@@ -13,7 +13,7 @@ constexpr std::array<float, 3> kMean = {0.485F, 0.456F, 0.406F};
 constexpr std::array<float, 3> kDeviation = {0.229F, 0.224F, 0.225F};
 
 // Logits [batch, queries, classes + 1], whose last class is "nothing", and then boxes
-// [batch, queries, 4] as centre and size in fractions of the picture.
+// [batch, queries, 4] as centre and size in fractions of the image.
 bool IsDetrOutput(const std::vector<at::Tensor>& tensors) {
   return tensors.size() >= 2 && tensors[0].dim() == 3 && tensors[1].dim() == 3 &&
          tensors[0].size(1) == tensors[1].size(1) && tensors[0].size(2) > 1 &&
@@ -66,7 +66,8 @@ class Detr : public Family {
     return {batch};
   }
 
-  std::vector<Reading> Read(const c10::IValue& output, Inputs inputs, ops::Placement* /*placement*/) const override {
+  std::vector<Reading> Read(const c10::IValue& output, Inputs inputs,
+                            ops::Placement* /*placement*/) const override {
     const std::vector<at::Tensor> tensors = TensorsIn(output);
     const auto [scores, classes] = OnHost(tensors[0]).softmax(2).slice(2, 0, -1).max(2);
     const at::Tensor boxes = OnHost(tensors[1]);
@@ -101,14 +102,16 @@ class Detr : public Family {
 }  // namespace
 
 std::unique_ptr<Family> RecogniseDetr(Source& source, const ModelConfig& config, bool named) {
-  if (source.signature.takes != Signature::Takes::kTensor || source.signature.gives == Signature::Gives::kTensor) return nullptr;
+  if (source.signature.takes != Signature::Takes::kTensor ||
+      source.signature.gives == Signature::Gives::kTensor)
+    return nullptr;
   c10::IValue output;
   try {
     output = source.Try({GreyBatch(1, {160, 128}).zero_()});
   } catch (const FaultError& error) {
     if (!named) return nullptr;
     RefuseModel(
-        "A DETR must take pictures of any size, but this one fails on 160 x 128: {}. Export "
+        "A DETR must take images of any size, but this one fails on 160 x 128: {}. Export "
         "it with `boxserve-models export`.",
         error.what());
   }
@@ -122,7 +125,7 @@ std::unique_ptr<Family> RecogniseDetr(Source& source, const ModelConfig& config,
     if (!named && !LastClassIsNothing(source, tensors[0])) {
       RefuseModel(
           "The model's output has DETR's shapes, but its last class does not win on a blank "
-          "picture, as \"nothing\" would. Variants that score by sigmoid are not served. If it is "
+          "image, as \"nothing\" would. Variants that score by sigmoid are not served. If it is "
           "a plain DETR, put `family: detr` in its YAML.");
     }
     return std::make_unique<Detr>(source.metadata, config, tensors[0]);

@@ -91,6 +91,7 @@ void ApplyLabelsAndDefaults(const Source& source, const ModelConfig& config, Fam
                                                 spec);
     spec.min_score = defaults.min_score;
     spec.max_detections = defaults.max_detections;
+    if (config.max_detections) spec.tiled_max_detections = defaults.max_detections;
     if (spec.nms_iou) spec.nms_iou = defaults.nms_iou;
   } catch (const Error& error) {
     RefuseModel("In the model's YAML, {}", error.what());
@@ -112,10 +113,9 @@ std::shared_ptr<const Family> RecogniseFamily(Source& source, const ModelConfig&
     ApplyLabelsAndDefaults(source, config, *family);
     return family;
   }
-  RefuseModel(
-      "The model's {} is not that of {}. docs/models.md lists what is served.",
-      source.signature.text,
-      named.empty() ? "any known detector" : "the family " + Quoted(named));
+  RefuseModel("The model's {} is not that of {}. docs/models.md lists what is served.",
+              source.signature.text,
+              named.empty() ? "any known detector" : "the family " + Quoted(named));
 }
 
 }  // namespace boxserve

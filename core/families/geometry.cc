@@ -15,20 +15,19 @@ int RoundToEven(double value) { return static_cast<int>(std::nearbyint(value)); 
 
 int Side(double length) { return std::max(1, static_cast<int>(length)); }
 
-Size FitInto(Size picture, Size limit) {
-  const double scale =
-      std::min(1.0 * limit.width / picture.width, 1.0 * limit.height / picture.height);
-  return {Side(RoundToEven(picture.width * scale)), Side(RoundToEven(picture.height * scale))};
+Size FitInto(Size image, Size limit) {
+  const double scale = std::min(1.0 * limit.width / image.width, 1.0 * limit.height / image.height);
+  return {Side(RoundToEven(image.width * scale)), Side(RoundToEven(image.height * scale))};
 }
 
-Size Unresized(Size picture) {
+Size Unresized(Size image) {
   // A ResNet's working memory is hundreds of bytes for each pixel.
   constexpr int64_t kMostPixels = 16'000'000;
-  if (picture.pixels() <= kMostPixels) return picture;
+  if (image.pixels() <= kMostPixels) return image;
   throw Error(Code::kResourceExhausted,
               "The image has {} pixels, and a model with `min_size: 0` takes at most {}. Send a "
               "smaller one, or give the model a min_size.",
-              picture.pixels(), kMostPixels);
+              image.pixels(), kMostPixels);
 }
 
 float MapAxis(float position, int offset, int length, int original) {
@@ -39,42 +38,40 @@ float MapAxis(float position, int offset, int length, int original) {
 
 }  // namespace
 
-Size LetterboxShape(Size picture, Size limit, int stride) {
+Size LetterboxShape(Size image, Size limit, int stride) {
   if (stride == 0) return limit;
-  const Size fitted = FitInto(picture, limit);
+  const Size fitted = FitInto(image, limit);
   return {fitted.width + (limit.width - fitted.width) % stride,
           fitted.height + (limit.height - fitted.height) % stride};
 }
 
-ops::LetterboxWindow LetterboxPlacement(Size picture, Size limit, Size shape) {
-  const Size fitted = FitInto(picture, limit);
+ops::LetterboxWindow LetterboxPlacement(Size image, Size limit, Size shape) {
+  const Size fitted = FitInto(image, limit);
   return {fitted, (shape.width - fitted.width) / 2, (shape.height - fitted.height) / 2};
 }
 
-Size ShortestEdge::LikeDetectron2(Size picture) const {
-  if (min_size == 0) return Unresized(picture);
-  const auto [shorter, longer] = std::minmax(picture.width, picture.height);
+Size ShortestEdge::LikeDetectron2(Size image) const {
+  if (min_size == 0) return Unresized(image);
+  const auto [shorter, longer] = std::minmax(image.width, image.height);
   const double scale = std::min(1.0 * min_size / shorter, 1.0 * max_size / longer);
-  return {Side(picture.width * scale + 0.5), Side(picture.height * scale + 0.5)};
+  return {Side(image.width * scale + 0.5), Side(image.height * scale + 0.5)};
 }
 
-Size ShortestEdge::LikeTransformers(Size picture) const {
-  if (min_size == 0) return Unresized(picture);
-  const auto [shorter, longer] = std::minmax(picture.width, picture.height);
+Size ShortestEdge::LikeTransformers(Size image) const {
+  if (min_size == 0) return Unresized(image);
+  const auto [shorter, longer] = std::minmax(image.width, image.height);
   const bool capped = 1.0 * longer / shorter * min_size > max_size;
   const double exact = capped ? 1.0 * max_size * shorter / longer : min_size;
-  if (RoundToEven(exact) == shorter) return picture;
+  if (RoundToEven(exact) == shorter) return image;
   const int new_shorter = Side(RoundToEven(exact));
   const int new_longer = Side(exact * longer / shorter);
-  return picture.width < picture.height ? Size{new_shorter, new_longer}
-                                        : Size{new_longer, new_shorter};
+  return image.width < image.height ? Size{new_shorter, new_longer} : Size{new_longer, new_shorter};
 }
 
 std::string ShortestEdge::Describe() const {
-  if (min_size == 0) return "Pictures are not resized";
-  return fmt::format(
-      "Pictures are resized to {} px on the shorter side and at most {} on the longer", min_size,
-      max_size);
+  if (min_size == 0) return "Images are not resized";
+  return fmt::format("Images are resized to {} px on the shorter side and at most {} on the longer",
+                     min_size, max_size);
 }
 
 float Mapping::X(float x) const {

@@ -6,27 +6,27 @@
 #include "core/image/image.h"
 #include "core/ops/yolo.h"
 
-// How pictures are sized for a network, and how its coordinates map back. Each rule follows its
+// How images are sized for a network, and how its coordinates map back. Each rule follows its
 // family's own library to the pixel, since one pixel of padding moves every score.
 namespace boxserve {
 
 // Ultralytics' letterbox into `limit`. With a `stride` it pads only to a multiple of that.
-Size LetterboxShape(Size picture, Size limit, int stride);
-ops::LetterboxWindow LetterboxPlacement(Size picture, Size limit, Size shape);
+Size LetterboxShape(Size image, Size limit, int stride);
+ops::LetterboxWindow LetterboxPlacement(Size image, Size limit, Size shape);
 
 // Scales the shorter side to `min_size`, unless the longer would pass `max_size`.
 struct ShortestEdge {
-  int min_size = 800;  // 0 leaves pictures as they are.
+  int min_size = 800;  // 0 leaves images as they are.
   int max_size = 1333;
 
-  // These two throw RESOURCE_EXHAUSTED for a picture that is too large to be left as it is.
-  Size LikeDetectron2(Size picture) const;
-  Size LikeTransformers(Size picture) const;
+  // These two throw RESOURCE_EXHAUSTED for an image that is too large to be left as it is.
+  Size LikeDetectron2(Size image) const;
+  Size LikeTransformers(Size image) const;
   int NativeSide() const { return min_size > 0 ? min_size : ShortestEdge().min_size; }
   std::string Describe() const;
 };
 
-// From a network's input to the original picture, which lies in `window` there. Results are
+// From a network's input to the original image, which lies in `window` there. Results are
 // clipped.
 struct Mapping {
   ops::LetterboxWindow window;

@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "core/api/run_lengths.h"
+
 namespace boxserve {
 namespace {
 
@@ -15,11 +17,11 @@ struct Tap {
   float weight;
 };
 
-// One axis: the picture's `original` pixels lie from `offset` for `length` in the network's input,
+// One axis: the image's `original` pixels lie from `offset` for `length` in the network's input,
 // which has `cells_per_pixel` cells of the plane to each pixel.
 std::vector<Tap> Taps(int first, int count, int original, int offset, int length,
                       double cells_per_pixel, int cells) {
-  // The edge of the picture does not blend with the padding beyond it.
+  // The edge of the image does not blend with the padding beyond it.
   const double lowest = std::floor(offset * cells_per_pixel);
   const double highest =
       std::min<double>(cells, std::ceil((offset + length) * cells_per_pixel)) - 1;
@@ -61,16 +63,11 @@ Mask RasteriseMask(const MaskPlane& plane, const Mapping& mapping, const Box& bo
                          1.0 * plane.size.height / plane.input.height, plane.size.height);
   const std::vector<std::span<const Tap>> cells = GroupByCell(columns);
   mask.runs = {0};
-  const auto append = [&](bool inside, size_t length) {
-    if (length == 0) return;
-    if (inside != (mask.runs.size() % 2 == 0)) mask.runs.push_back(0);
-    mask.runs.back() += length;
-  };
   for (const Tap& row : rows) {
     const float* above = plane.values + int64_t{row.low} * plane.size.width;
     const float* below = plane.values + int64_t{row.high} * plane.size.width;
     // Between two cells the value is linear, so it crosses the threshold once at most. That makes
-    // the cost follow the plane's width, and not the picture's.
+    // the cost follow the plane's width, and not the image's.
     for (const std::span<const Tap> taps : cells) {
       const float left = Blend(above[taps[0].low], below[taps[0].low], row.weight);
       const float right = Blend(above[taps[0].high], below[taps[0].high], row.weight);
@@ -81,8 +78,8 @@ Mask RasteriseMask(const MaskPlane& plane, const Mapping& mapping, const Box& bo
       const auto same = [&](const Tap& tap) { return inside(tap) == starts_inside; };
       const auto crossing =
           same(taps.back()) ? taps.end() : std::ranges::partition_point(taps, same);
-      append(starts_inside, crossing - taps.begin());
-      append(!starts_inside, taps.end() - crossing);
+      AppendRun(mask.runs, starts_inside, crossing - taps.begin());
+      AppendRun(mask.runs, !starts_inside, taps.end() - crossing);
     }
   }
   return mask;

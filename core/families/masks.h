@@ -13,7 +13,7 @@ struct MaskPlane {
   float threshold = 0;
 };
 
-// Samples `plane` bilinearly at each pixel of the original picture that lies within `box`.
+// Samples `plane` bilinearly at each pixel of the original image that lies within `box`.
 Mask RasteriseMask(const MaskPlane& plane, const Mapping& mapping, const Box& box);
 
 }  // namespace boxserve

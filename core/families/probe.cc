@@ -85,8 +85,9 @@ std::optional<double> Deviation(const std::vector<std::vector<float>>& values,
 }
 
 std::optional<double> Deviation(const Sample& values, const Sample& reference) {
-  return std::max({Deviation(values.dense, reference.dense), Deviation(values.taps, reference.taps),
-      Deviation(std::vector(1, values.best_scores), std::vector(1, reference.best_scores))});
+  return std::max(
+      {Deviation(values.dense, reference.dense), Deviation(values.taps, reference.taps),
+       Deviation(std::vector(1, values.best_scores), std::vector(1, reference.best_scores))});
 }
 
 double Tolerance(Precision precision) {

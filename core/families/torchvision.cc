@@ -10,8 +10,8 @@
 namespace boxserve {
 namespace {
 
-// These models take the picture at its own size in fp32, and Mask R-CNN paints each of its hundred
-// masks at that size too. Larger pictures are shrunk first, or one would take gigabytes.
+// These models take the image at its own size in fp32, and Mask R-CNN paints each of its hundred
+// masks at that size too. Larger images are shrunk first, or one would take gigabytes.
 constexpr double kMostPixels = 25e6;
 constexpr double kMostPixelsWithMasks = 2.5e6;
 
@@ -29,7 +29,7 @@ class Torchvision : public Family {
     const double scale = std::min(1.0, std::sqrt(most / static_cast<double>(image.size.pixels())));
     const Size shape = {static_cast<int>(std::ceil(image.size.width * scale)),
                         static_cast<int>(std::ceil(image.size.height * scale))};
-    // It would take mixed sizes, but the padding of one picture would then depend on the others.
+    // It would take mixed sizes, but the padding of one image would then depend on the others.
     return {.image = ResizeLikePillow(image, shape), .original = image.size, .shape = shape};
   }
 
@@ -42,7 +42,8 @@ class Torchvision : public Family {
     return {images};
   }
 
-  std::vector<Reading> Read(const c10::IValue& output, Inputs inputs, ops::Placement* /*placement*/) const override {
+  std::vector<Reading> Read(const c10::IValue& output, Inputs inputs,
+                            ops::Placement* /*placement*/) const override {
     std::vector<Reading> results;
     results.reserve(inputs.size());
     for (size_t i = 0; i < inputs.size(); ++i) {
@@ -176,8 +177,9 @@ std::unique_ptr<Family> RecogniseTorchvision(Source& source, const ModelConfig& 
   spec.native_side = sizing.NativeSide();
   if (source.Attribute("transform.min_size")) {
     spec.dynamic_size = !StretchesToOneSize(source);
-    spec.notes.push_back((spec.dynamic_size ? sizing.Describe() : "Images are stretched to one size") +
-                         ", by the model itself.");
+    spec.notes.push_back(
+        (spec.dynamic_size ? sizing.Describe() : "Images are stretched to one size") +
+        ", by the model itself.");
   }
   for (const std::string owner : {"roi_heads.", ""}) {
     if (source.Attribute(owner + "score_thresh")) ApplyThresholds(source, owner, config, spec);

@@ -43,7 +43,7 @@ class Yolo : public Family {
       spec.nms_iou = 0.7F;
     }
     spec.notes.push_back(fmt::format(
-        "Pictures are letterboxed into {} x {}, {}.", head.input_size.width, head.input_size.height,
+        "Images are letterboxed into {} x {}, {}.", head.input_size.width, head.input_size.height,
         head.stride > 0 ? fmt::format("padded only to a multiple of {}", head.stride)
                         : "which is baked into the file"));
     if (head.fixed_batch > 0) {
@@ -67,7 +67,8 @@ class Yolo : public Family {
 
   std::vector<c10::IValue> Feed(Inputs inputs, const Destination& destination) const override {
     const at::Tensor batch = EmptyBatch(destination, std::ssize(inputs), inputs[0]->shape);
-    std::vector<at::Tensor> uploads;  // Freeing one would make the next wait for the compute stream.
+    std::vector<at::Tensor>
+        uploads;  // Freeing one would make the next wait for the compute stream.
     for (int64_t i = 0; i < std::ssize(inputs); ++i) {
       const Input& input = *inputs[i];
       const at::Tensor pixels = HostPixels(input.image);

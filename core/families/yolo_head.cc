@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "core/base/text.h"
 #include "core/base/fault.h"
+#include "core/base/text.h"
 #include "core/families/yolo_layout.h"
 
 namespace boxserve {
@@ -68,7 +68,7 @@ c10::IValue FindInput(Trial& trial, const Metadata& metadata, const ModelConfig&
     }
   }
   RefuseModel(
-      "The model does not run on a picture of {} x {}: {}. If it was exported for another "
+      "The model does not run on an image of {} x {}: {}. If it was exported for another "
       "size, give `input_size` in its YAML.",
       sizes[0].width, sizes[0].height, trial.failure());
 }

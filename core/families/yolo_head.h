@@ -21,7 +21,7 @@ struct YoloHead {
   Scoring scoring = Scoring::kObjectnessTimesClass;
   Size input_size;
   int stride = 0;       // 0 if the size is baked in.
-  int fixed_batch = 0;  // 0 if one picture can run alone.
+  int fixed_batch = 0;  // 0 if one image can run alone.
   int classes = 0;
   int rows = 0;
   int keypoint_count = 0;

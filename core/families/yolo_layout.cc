@@ -51,7 +51,8 @@ int AnchorsPerCell(int64_t anchors, Size input) {
     for (int first = kFinest; first <= kCoarsest; first *= 2) {
       int64_t cells = 0;
       for (int stride = first; stride <= kCoarsest; stride *= 2) {
-        cells += int64_t{(input.width + stride - 1) / stride} * ((input.height + stride - 1) / stride);
+        cells +=
+            int64_t{(input.width + stride - 1) / stride} * ((input.height + stride - 1) / stride);
         if (cells * each == anchors) return each;
       }
     }

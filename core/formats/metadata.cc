@@ -4,6 +4,7 @@
 
 #include "core/base/error.h"
 #include "core/base/text.h"
+#include "core/image/side_limits.h"
 
 namespace boxserve {
 namespace {
@@ -24,8 +25,7 @@ int InRange(int value, int highest) {
 }
 
 Size SizeOf(const Json& height, const Json& width) {
-  constexpr int kLongestSide = 16'384;
-  return {.width = InRange(width, kLongestSide), .height = InRange(height, kLongestSide)};
+  return {.width = InRange(width, kLongestInputSide), .height = InRange(height, kLongestInputSide)};
 }
 
 std::vector<std::string> Labels(const Json& names) {

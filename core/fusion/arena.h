@@ -10,7 +10,7 @@ namespace boxserve::fusion {
 // already mapped. The pool holds as many buffers as were in use at once since it was last released.
 class Arena {
  public:
-  // A larger buffer is freed after use: one huge picture must not set the size of the process.
+  // A larger buffer is freed after use: one huge image must not set the size of the process.
   static constexpr int64_t kMaxKeptFloats = int64_t{64} << 20;
 
   explicit Arena(int64_t floats);

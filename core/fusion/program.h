@@ -9,7 +9,7 @@
 
 namespace boxserve::fusion {
 
-// A piece of a convolutional network, for pictures of any size. Activations and sums ride on the
+// A piece of a convolutional network, for images of any size. Activations and sums ride on the
 // convolution before them, layers write straight into concatenations, and splits are views.
 // Build it in the order of execution; after that any number of threads may run it at once.
 class Program {

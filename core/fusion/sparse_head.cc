@@ -122,8 +122,8 @@ class LevelRun {
 
 }  // namespace
 
-SparseHead::Result SparseHead::Run(std::span<const FeatureMap> features, int image_height, float floor,
-                               kernels::Threads& threads) const {
+SparseHead::Result SparseHead::Run(std::span<const FeatureMap> features, int image_height,
+                                   float floor, kernels::Threads& threads) const {
   const int batch = features[0].extent.batch;
   const int rows = 4 + Channels(levels[0].scores) + Channels(levels[0].extras);
   std::vector<std::vector<float>> columns(batch);

@@ -100,7 +100,8 @@ void Replica::CheckSizes(int images, bool at_load, const std::stop_token& stop) 
       executor_->ReleaseCaches();
       // Memory may be short only for the moment, so such a size is left for its first use.
       if (at_load && MayLackMemory(error.fault())) return;
-      Apply([&](Ladder& ladder) { return ladder.OnSizeFailed(*size, error.fault(), Clock::now()); });
+      Apply(
+          [&](Ladder& ladder) { return ladder.OnSizeFailed(*size, error.fault(), Clock::now()); });
     }
   }
 }
@@ -164,7 +165,8 @@ Replay Replica::Recover(const Fault& fault, Inputs inputs, const Plan& plan,
     case FaultKind::kOutOfMemory:
     case FaultKind::kLibrary:
       executor_->ReleaseCaches();
-      Apply([&](Ladder& ladder) { return ladder.OnOutOfMemory(images, fault.reason, Clock::now()); });
+      Apply(
+          [&](Ladder& ladder) { return ladder.OnOutOfMemory(images, fault.reason, Clock::now()); });
       if (images > 1) return {};
       for (const Fallback& step : Ask(&Ladder::steps)) {
         if (step.kind == FallbackKind::kOutOfMemory) AddStep(inputs[0]->replayed_after, step);

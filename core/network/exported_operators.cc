@@ -65,19 +65,20 @@ void DefineTorchvisionOperators(torch::Library& library) {
          "roi_align(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, "
          "SymInt pooled_width, int sampling_ratio, bool aligned) -> Tensor",
          [](Placement* placement, Arguments a) -> Results {
-           return {RoiAlign(placement, a[0].toTensor(), a[1].toTensor(), a[2].toDouble(), a[3].toInt(),
-                            a[4].toInt(), a[5].toInt(), a[6].toBool())};
+           return {RoiAlign(placement, a[0].toTensor(), a[1].toTensor(), a[2].toDouble(),
+                            a[3].toInt(), a[4].toInt(), a[5].toInt(), a[6].toBool())};
          });
 }
 
 void DefineOwnOperators(torch::Library& library) {
-  Define(library,
-         "batched_nms(Tensor boxes, Tensor scores, Tensor? groups, float iou_threshold, "
-         "float? min_score=None, int max_kept=0) -> Tensor[]",
-         [](Placement* placement, Arguments a) -> Results {
-           return {BatchedNms(placement, a[0].toTensor(), a[1].toTensor(), a[2].toOptional<Tensor>(),
-                              a[3].toDouble(), a[4].toOptional<double>(), a[5].toInt())};
-         });
+  Define(
+      library,
+      "batched_nms(Tensor boxes, Tensor scores, Tensor? groups, float iou_threshold, "
+      "float? min_score=None, int max_kept=0) -> Tensor[]",
+      [](Placement* placement, Arguments a) -> Results {
+        return {BatchedNms(placement, a[0].toTensor(), a[1].toTensor(), a[2].toOptional<Tensor>(),
+                           a[3].toDouble(), a[4].toOptional<double>(), a[5].toInt())};
+      });
   Define(library,
          "letterbox(Tensor rgb, int width, int height, int left, int top, bool swap_red_blue, "
          "Tensor(a!) input) -> ()",
@@ -123,16 +124,17 @@ void DefineCaffe2Operators(torch::Library& library) {
       "bool angle_bound_on, int angle_bound_lo, int angle_bound_hi, float clip_angle_thresh, "
       "bool legacy_plus_one",
       "(Tensor output_0, Tensor output_1)", [](Placement* placement, Arguments a) {
-        return Unpack(GenerateProposals(placement, 
-            a[0].toTensor(), a[1].toTensor(), a[2].toTensor(), a[3].toTensor(), a[4].toDouble(),
-            a[5].toInt(), a[6].toInt(), a[7].toDouble(), a[8].toDouble(), a[13].toBool()));
+        return Unpack(GenerateProposals(placement, a[0].toTensor(), a[1].toTensor(),
+                                        a[2].toTensor(), a[3].toTensor(), a[4].toDouble(),
+                                        a[5].toInt(), a[6].toInt(), a[7].toDouble(),
+                                        a[8].toDouble(), a[13].toBool()));
       });
   define(
       "CollectRpnProposals(Tensor[] input_list, int rpn_max_level, int rpn_min_level, "
       "int rpn_post_nms_topN",
       "(Tensor rois)", [](Placement* placement, Arguments a) -> Results {
-        return {
-            CollectRpnProposals(placement, a[0].toTensorVector(), a[1].toInt(), a[2].toInt(), a[3].toInt())};
+        return {CollectRpnProposals(placement, a[0].toTensorVector(), a[1].toInt(), a[2].toInt(),
+                                    a[3].toInt())};
       });
   define(
       "DistributeFpnProposals(Tensor rois, int roi_canonical_scale, int roi_canonical_level, "
@@ -151,9 +153,10 @@ void DefineCaffe2Operators(torch::Library& library) {
         return {RoiAlign(placement, a[0].toTensor(), a[1].toTensor(), a[3].toDouble(), a[4].toInt(),
                          a[5].toInt(), a[6].toInt(), a[7].toBool())};
       });
-  define("BatchPermutation(Tensor X, Tensor indices", "Tensor", [](Placement* placement, Arguments a) -> Results {
-    return {BatchPermutation(placement, a[0].toTensor(), a[1].toTensor())};
-  });
+  define("BatchPermutation(Tensor X, Tensor indices", "Tensor",
+         [](Placement* placement, Arguments a) -> Results {
+           return {BatchPermutation(placement, a[0].toTensor(), a[1].toTensor())};
+         });
   define(
       "BBoxTransform(Tensor rois, Tensor deltas, Tensor im_info, float[] weights, "
       "bool apply_scale, bool rotated, bool angle_bound_on, int angle_bound_lo, "
@@ -175,9 +178,10 @@ void DefineCaffe2Operators(torch::Library& library) {
         TORCH_CHECK(!a[6].toBool(),
                     "BoxWithNMSLimit: soft NMS is not supported. Export the model with plain NMS");
         RefuseRotated("BoxWithNMSLimit", a[10]);
-        return Unpack(BoxWithNmsLimit(placement, 
-            a[0].toTensor(), a[1].toTensor(), a[2].toTensor(), a[3].toDouble(), a[4].toDouble(),
-            a[5].toInt(), a[11].toBool(), a[12].toBool(), a[13].toBool(), a[14].toBool()));
+        return Unpack(BoxWithNmsLimit(placement, a[0].toTensor(), a[1].toTensor(), a[2].toTensor(),
+                                      a[3].toDouble(), a[4].toDouble(), a[5].toInt(),
+                                      a[11].toBool(), a[12].toBool(), a[13].toBool(),
+                                      a[14].toBool()));
       });
   define("ResizeNearest(Tensor X, str order, float width_scale, float height_scale", "(Tensor Y)",
          [](Placement*, Arguments a) -> Results {

@@ -12,7 +12,8 @@ struct Graph;
 namespace boxserve::fusion {
 
 // Replaces the head of a YOLOv8 or YOLO11 (boxes, masks or keypoints) with one operator, which
-// heeds RunContext::score_floor. It goes first, since it looks for the convolutions that the other removes.
+// heeds RunContext::score_floor. It goes first, since it looks for the convolutions that the other
+// removes.
 bool FuseYoloHead(const std::shared_ptr<torch::jit::Graph>& graph);
 
 // Replaces each run of convolutions, activations, sums, concatenations, splits, pooling and

@@ -220,17 +220,19 @@ class Fuser {
       }
     }
 
-    const auto run = [program = region.program](auto inputs, kernels::Threads& threads, const RunContext&) {
-          std::vector<at::Tensor> tensors;
-          const auto allocate = [&](const conv::Extent& extent, int channels) {
-            tensors.push_back(at::empty({extent.batch, channels, extent.height, extent.width},
-                                        at::kFloat, at::MemoryFormat::ChannelsLast));
-            return tensors.back().data_ptr<float>();
-          };
-          program->Run(inputs, allocate, threads);
-          return tensors;
-        };
-    const auto results = InsertFused(before, region.inputs, outputs.size(), {run, region.packed_bytes});
+    const auto run = [program = region.program](auto inputs, kernels::Threads& threads,
+                                                const RunContext&) {
+      std::vector<at::Tensor> tensors;
+      const auto allocate = [&](const conv::Extent& extent, int channels) {
+        tensors.push_back(at::empty({extent.batch, channels, extent.height, extent.width},
+                                    at::kFloat, at::MemoryFormat::ChannelsLast));
+        return tensors.back().data_ptr<float>();
+      };
+      program->Run(inputs, allocate, threads);
+      return tensors;
+    };
+    const auto results =
+        InsertFused(before, region.inputs, outputs.size(), {run, region.packed_bytes});
     for (size_t i = 0; i < outputs.size(); ++i) {
       channels_[results[i]] = Channels(outputs[i]);
       outputs[i]->replaceAllUsesWith(results[i]);

@@ -167,7 +167,8 @@ bool FuseYoloHead(const std::shared_ptr<torch::jit::Graph>& graph) {
     head->levels.push_back({boxes[i].Pack(), scores[i].Pack(),
                             extras.empty() ? SparseHead::Branch{} : extras[i].Pack()});
   }
-  const auto run = [head](std::span<const conv::FeatureMap> maps, kernels::Threads& threads, const RunContext& context) {
+  const auto run = [head](std::span<const conv::FeatureMap> maps, kernels::Threads& threads,
+                          const RunContext& context) {
     const conv::Extent image = maps[0].extent;
     const SparseHead::Result result =
         head->Run(maps.subspan(1), image.height, context.score_floor, threads);
@@ -175,7 +176,8 @@ bool FuseYoloHead(const std::shared_ptr<torch::jit::Graph>& graph) {
     std::ranges::copy(result.values, tensor.data_ptr<float>());
     return std::vector{tensor};
   };
-  head_node->output()->replaceAllUsesWith(InsertFused(head_node, inputs, 1, {run, head->PackedBytes()})[0]);
+  head_node->output()->replaceAllUsesWith(
+      InsertFused(head_node, inputs, 1, {run, head->PackedBytes()})[0]);
   torch::jit::EliminateDeadCode(graph);
   return true;
 }

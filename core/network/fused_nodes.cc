@@ -133,8 +133,7 @@ at::ArrayRef<Value*> InsertFused(Node* before, at::ArrayRef<Value*> inputs, size
   torch::jit::Graph& graph = *before->owningGraph();
   Node* list = graph.createList(c10::TensorType::get(), inputs)->insertBefore(before);
   Node* constant = CreateConstant(graph, std::move(body))->insertBefore(before);
-  Node* fused =
-      graph.create(kFused, {constant->output(), list->output()})->insertBefore(before);
+  Node* fused = graph.create(kFused, {constant->output(), list->output()})->insertBefore(before);
   fused->output()->setType(c10::ListType::ofTensors());
   return graph.createListUnpack(fused->output(), outputs)->insertBefore(before)->outputs();
 }

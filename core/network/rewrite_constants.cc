@@ -46,7 +46,6 @@ void ChangeConstants(GraphPtr& graph, const Change& change) {
   }
 }
 
-
 bool IsHalf(at::ScalarType type) { return type == at::kHalf || type == at::kBFloat16; }
 
 }  // namespace
@@ -119,7 +118,6 @@ bool NamesDevice(GraphPtr& graph) {
            node->output()->type()->kind() == c10::TypeKind::DeviceObjType;
   });
 }
-
 
 void SetLayout(GraphPtr& graph, bool channels_last) {
   const auto format = channels_last ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous;

@@ -46,7 +46,6 @@ void PlainAttention(jit::Stack& stack) {
   jit::push(stack, std::move(result));
 }
 
-
 // YOLOv8 takes the mean of each side's distribution with fixed weights after a softmax. It is
 // written as a convolution or a product, but it is box arithmetic.
 bool AveragesDistribution(const jit::Node* node) {
@@ -107,7 +106,6 @@ bool CarriesFeatures(const jit::Node* node) {
                   "aten::add", "aten::add_", "aten::cat", "aten::size", "aten::max_pool2d",
                   "aten::upsample_nearest2d", "prim::ListUnpack", "prim::ConstantChunk"});
 }
-
 
 // Runs `layers` in a 16-bit type. Results stay narrow only on their way to another of them.
 void Narrow(jit::Graph& graph, const NodeSet& layers, at::ScalarType type) {

@@ -47,11 +47,12 @@ std::vector<int32_t> FirstRows(const Tensor& batch_splits, int rows) {
 
 }  // namespace
 
-std::tuple<Tensor, Tensor> GenerateProposals(Placement* placement, const Tensor& scores, const Tensor& deltas,
-                                             const Tensor& im_info, const Tensor& anchors,
-                                             double spatial_scale, int64_t pre_nms_top_n,
-                                             int64_t post_nms_top_n, double iou_threshold,
-                                             double min_size, bool legacy_plus_one) {
+std::tuple<Tensor, Tensor> GenerateProposals(Placement* placement, const Tensor& scores,
+                                             const Tensor& deltas, const Tensor& im_info,
+                                             const Tensor& anchors, double spatial_scale,
+                                             int64_t pre_nms_top_n, int64_t post_nms_top_n,
+                                             double iou_threshold, double min_size,
+                                             bool legacy_plus_one) {
   TORCH_CHECK(anchors.dim() == 2 && anchors.size(1) == 4,
               "generate_proposals: expected anchors [A, 4], but got ", anchors.sizes(),
               ". Rotated boxes are not supported");
@@ -70,36 +71,37 @@ std::tuple<Tensor, Tensor> GenerateProposals(Placement* placement, const Tensor&
       LimitOf(pre_nms_top_n, KernelSize(scores.size(1) * scores.size(2) * scores.size(3)));
   const int max_kept = LimitOf(post_nms_top_n, candidates);
 
-  const Tensors out = Run(Op::kGenerateProposals, placement, scores.device(), [&](Call& call) -> Tensors {
-    const Tensors in{call.Input(scores), call.Input(deltas), call.Input(im_info),
-                     call.Input(anchors)};
-    const Tensor rois = call.Output({int64_t{images} * max_kept, 5});
-    const Tensor roi_scores = call.Output({rois.size(0)});
-    const Tensor counts = call.Output({images}, at::kInt);
-    call.Launch(&Table::generate_proposals,
-                {.scores = in[0].const_data_ptr<float>(),
-                 .deltas = in[1].const_data_ptr<float>(),
-                 .im_info = in[2].const_data_ptr<float>(),
-                 .anchors = in[3].const_data_ptr<float>(),
-                 .images = images,
-                 .anchors_per_cell = KernelSize(scores.size(1)),
-                 .height = KernelSize(scores.size(2)),
-                 .width = KernelSize(scores.size(3)),
-                 .stride = static_cast<float>(1 / spatial_scale),
-                 .min_size = static_cast<float>(min_size),
-                 .max_candidates = candidates,
-                 .rule = Caffe2Rule(iou_threshold, max_kept, legacy_plus_one),
-                 .rois = rois.data_ptr<float>(),
-                 .roi_scores = roi_scores.data_ptr<float>(),
-                 .counts = counts.data_ptr<int32_t>()});
-    const int64_t total = ReadTotal(counts);
-    return {rois.narrow(0, 0, total), roi_scores.narrow(0, 0, total)};
-  });
+  const Tensors out =
+      Run(Op::kGenerateProposals, placement, scores.device(), [&](Call& call) -> Tensors {
+        const Tensors in{call.Input(scores), call.Input(deltas), call.Input(im_info),
+                         call.Input(anchors)};
+        const Tensor rois = call.Output({int64_t{images} * max_kept, 5});
+        const Tensor roi_scores = call.Output({rois.size(0)});
+        const Tensor counts = call.Output({images}, at::kInt);
+        call.Launch(&Table::generate_proposals,
+                    {.scores = in[0].const_data_ptr<float>(),
+                     .deltas = in[1].const_data_ptr<float>(),
+                     .im_info = in[2].const_data_ptr<float>(),
+                     .anchors = in[3].const_data_ptr<float>(),
+                     .images = images,
+                     .anchors_per_cell = KernelSize(scores.size(1)),
+                     .height = KernelSize(scores.size(2)),
+                     .width = KernelSize(scores.size(3)),
+                     .stride = static_cast<float>(1 / spatial_scale),
+                     .min_size = static_cast<float>(min_size),
+                     .max_candidates = candidates,
+                     .rule = Caffe2Rule(iou_threshold, max_kept, legacy_plus_one),
+                     .rois = rois.data_ptr<float>(),
+                     .roi_scores = roi_scores.data_ptr<float>(),
+                     .counts = counts.data_ptr<int32_t>()});
+        const int64_t total = ReadTotal(counts);
+        return {rois.narrow(0, 0, total), roi_scores.narrow(0, 0, total)};
+      });
   return {out[0], out[1]};
 }
 
-Tensor CollectRpnProposals(Placement* placement, at::TensorList rois_then_scores, int64_t max_level, int64_t min_level,
-                           int64_t top_n) {
+Tensor CollectRpnProposals(Placement* placement, at::TensorList rois_then_scores, int64_t max_level,
+                           int64_t min_level, int64_t top_n) {
   const size_t levels = rois_then_scores.size() / 2;
   TORCH_CHECK(levels > 0 && std::ssize(rois_then_scores) == 2 * (max_level - min_level + 1),
               "collect_rpn_proposals: expected rois, then scores, for levels ", min_level, " to ",
@@ -129,8 +131,9 @@ Tensor CollectRpnProposals(Placement* placement, at::TensorList rois_then_scores
   return out[0];
 }
 
-std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> DistributeFpnProposals(Placement* placement, const Tensor& rois, int64_t canonical_scale, int64_t canonical_level, int64_t max_level,
-    int64_t min_level, bool legacy_plus_one) {
+std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> DistributeFpnProposals(
+    Placement* placement, const Tensor& rois, int64_t canonical_scale, int64_t canonical_level,
+    int64_t max_level, int64_t min_level, bool legacy_plus_one) {
   CheckRois("distribute_fpn_proposals", rois);
   TORCH_CHECK(max_level - min_level + 1 == kernels::kFpnLevels,
               "distribute_fpn_proposals: expected four levels, but got ", min_level, " to ",
@@ -167,9 +170,10 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> DistributeFpnProposals(Placem
   return {out[0], out[1], out[2], out[3], out[4]};
 }
 
-std::tuple<Tensor, Tensor> BboxTransform(Placement* placement, const Tensor& rois, const Tensor& deltas,
-                                         const Tensor& im_info, at::ArrayRef<double> weights,
-                                         bool apply_scale, bool legacy_plus_one) {
+std::tuple<Tensor, Tensor> BboxTransform(Placement* placement, const Tensor& rois,
+                                         const Tensor& deltas, const Tensor& im_info,
+                                         at::ArrayRef<double> weights, bool apply_scale,
+                                         bool legacy_plus_one) {
   CheckRois("bbox_transform", rois);
   TORCH_CHECK(deltas.dim() == 2 && deltas.size(0) == rois.size(0) && deltas.size(1) % 4 == 0 &&
                   im_info.dim() == 2 && im_info.size(1) == 3 && weights.size() == 4,
@@ -198,8 +202,9 @@ std::tuple<Tensor, Tensor> BboxTransform(Placement* placement, const Tensor& roi
   return {out[0], out[1]};
 }
 
-std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor, Tensor> BoxWithNmsLimit(Placement* placement, const Tensor& scores, const Tensor& boxes, const Tensor& batch_splits, double min_score,
-    double iou_threshold, int64_t detections_per_image, bool class_agnostic_boxes,
+std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor, Tensor> BoxWithNmsLimit(
+    Placement* placement, const Tensor& scores, const Tensor& boxes, const Tensor& batch_splits,
+    double min_score, double iou_threshold, int64_t detections_per_image, bool class_agnostic_boxes,
     bool background_first, bool classes_from_one, bool legacy_plus_one) {
   TORCH_CHECK(scores.dim() == 2 && scores.size(1) >= 2 && batch_splits.dim() == 1,
               "box_with_nms_limit: expected scores [R, classes + 1] and batch_splits [N], but got ",
@@ -216,38 +221,39 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor, Tensor> BoxWithNmsLimit(Place
   for (int i = 0; i < images; ++i) max_rows = std::max(max_rows, first_rows[i + 1] - first_rows[i]);
   const int max_kept = LimitOf(detections_per_image, KernelSize(int64_t{max_rows} * classes));
 
-  const Tensors out = Run(Op::kBoxWithNmsLimit, placement, scores.device(), [&](Call& call) -> Tensors {
-    const Tensors in{call.Input(scores), call.Input(boxes)};
-    const int64_t capacity = int64_t{images} * max_kept;
-    const Tensor kept_scores = call.Output({capacity});
-    const Tensor kept_boxes = call.Output({capacity, 4});
-    const Tensor kept_classes = call.Output({capacity});
-    const Tensor kept_rows = call.Output({capacity}, at::kInt);
-    const Tensor class_counts = call.Output({images, classes + 1}, at::kInt);
-    const Tensor counts = call.Output({images}, at::kInt);
-    call.Launch(&Table::box_with_nms_limit,
-                {.scores = in[0].const_data_ptr<float>(),
-                 .boxes = in[1].const_data_ptr<float>(),
-                 .first_rows = call.Upload(first_rows),
-                 .images = images,
-                 .max_rows = max_rows,
-                 .classes = classes,
-                 .box_columns = box_columns,
-                 .first_column = background_first ? 1 : 0,
-                 .first_class = classes_from_one ? 1 : 0,
-                 .min_score = static_cast<float>(min_score),
-                 .rule = Caffe2Rule(iou_threshold, max_kept, legacy_plus_one),
-                 .kept_scores = kept_scores.data_ptr<float>(),
-                 .kept_boxes = kept_boxes.data_ptr<float>(),
-                 .kept_classes = kept_classes.data_ptr<float>(),
-                 .kept_rows = kept_rows.data_ptr<int32_t>(),
-                 .class_counts = class_counts.data_ptr<int32_t>(),
-                 .counts = counts.data_ptr<int32_t>()});
-    const int64_t total = ReadTotal(counts);
-    return {kept_scores.narrow(0, 0, total),  kept_boxes.narrow(0, 0, total),
-            kept_classes.narrow(0, 0, total), counts.to(at::kFloat),
-            kept_rows.narrow(0, 0, total),    class_counts};
-  });
+  const Tensors out =
+      Run(Op::kBoxWithNmsLimit, placement, scores.device(), [&](Call& call) -> Tensors {
+        const Tensors in{call.Input(scores), call.Input(boxes)};
+        const int64_t capacity = int64_t{images} * max_kept;
+        const Tensor kept_scores = call.Output({capacity});
+        const Tensor kept_boxes = call.Output({capacity, 4});
+        const Tensor kept_classes = call.Output({capacity});
+        const Tensor kept_rows = call.Output({capacity}, at::kInt);
+        const Tensor class_counts = call.Output({images, classes + 1}, at::kInt);
+        const Tensor counts = call.Output({images}, at::kInt);
+        call.Launch(&Table::box_with_nms_limit,
+                    {.scores = in[0].const_data_ptr<float>(),
+                     .boxes = in[1].const_data_ptr<float>(),
+                     .first_rows = call.Upload(first_rows),
+                     .images = images,
+                     .max_rows = max_rows,
+                     .classes = classes,
+                     .box_columns = box_columns,
+                     .first_column = background_first ? 1 : 0,
+                     .first_class = classes_from_one ? 1 : 0,
+                     .min_score = static_cast<float>(min_score),
+                     .rule = Caffe2Rule(iou_threshold, max_kept, legacy_plus_one),
+                     .kept_scores = kept_scores.data_ptr<float>(),
+                     .kept_boxes = kept_boxes.data_ptr<float>(),
+                     .kept_classes = kept_classes.data_ptr<float>(),
+                     .kept_rows = kept_rows.data_ptr<int32_t>(),
+                     .class_counts = class_counts.data_ptr<int32_t>(),
+                     .counts = counts.data_ptr<int32_t>()});
+        const int64_t total = ReadTotal(counts);
+        return {kept_scores.narrow(0, 0, total),  kept_boxes.narrow(0, 0, total),
+                kept_classes.narrow(0, 0, total), counts.to(at::kFloat),
+                kept_rows.narrow(0, 0, total),    class_counts};
+      });
   return {out[0], out[1], out[2], out[3], out[4], out[5]};
 }
 
@@ -256,18 +262,19 @@ Tensor BatchPermutation(Placement* placement, const Tensor& input, const Tensor&
                   indices.scalar_type() == at::kInt,
               "batch_permutation: expected one int32 index for each row of ", input.sizes(),
               ", but got ", indices.scalar_type(), indices.sizes());
-  const Tensors out = Run(Op::kBatchPermutation, placement, input.device(), [&](Call& call) -> Tensors {
-    const Tensors in{call.Input(input, input.scalar_type()), call.Input(indices, at::kInt)};
-    const Tensor output = call.Output(input.sizes(), input.scalar_type());
-    const int64_t rows = input.size(0);
-    call.Launch(&Table::batch_permutation,
-                {.input = in[0].const_data_ptr(),
-                 .indices = in[1].const_data_ptr<int32_t>(),
-                 .rows = rows,
-                 .row_bytes = static_cast<int64_t>(output.nbytes()) / std::max<int64_t>(rows, 1),
-                 .output = output.data_ptr()});
-    return {output};
-  });
+  const Tensors out =
+      Run(Op::kBatchPermutation, placement, input.device(), [&](Call& call) -> Tensors {
+        const Tensors in{call.Input(input, input.scalar_type()), call.Input(indices, at::kInt)};
+        const Tensor output = call.Output(input.sizes(), input.scalar_type());
+        const int64_t rows = input.size(0);
+        call.Launch(&Table::batch_permutation, {.input = in[0].const_data_ptr(),
+                                                .indices = in[1].const_data_ptr<int32_t>(),
+                                                .rows = rows,
+                                                .row_bytes = static_cast<int64_t>(output.nbytes()) /
+                                                             std::max<int64_t>(rows, 1),
+                                                .output = output.data_ptr()});
+        return {output};
+      });
   return out[0];
 }
 

@@ -61,7 +61,6 @@ void PreferHugePages(void* block, size_t bytes) {
   }
 }
 
-
 }  // namespace
 
 void RegisterDeviceKernels(c10::DeviceType type, const kernels::Table& table,
@@ -132,4 +131,3 @@ std::vector<int32_t> ReadCounts(const at::Tensor& counts) {
 }
 
 }  // namespace boxserve::ops
-

@@ -29,8 +29,9 @@ float RoundDown(double threshold) {
 }
 
 // Takes one image's boxes, or a batch's.
-Tensors RunNms(Placement* placement, const Tensor& boxes, const Tensor& scores, const std::optional<Tensor>& groups,
-               double iou_threshold, float min_score, int64_t max_kept) {
+Tensors RunNms(Placement* placement, const Tensor& boxes, const Tensor& scores,
+               const std::optional<Tensor>& groups, double iou_threshold, float min_score,
+               int64_t max_kept) {
   TORCH_CHECK(!std::isnan(iou_threshold), "nms: iou_threshold must be a number, but is NaN");
   const int images = scores.dim() == 2 ? KernelSize(scores.size(0)) : 1;
   const int count = KernelSize(scores.size(-1));
@@ -99,12 +100,13 @@ std::vector<Tensor> BatchedNms(Placement* placement, const Tensor& boxes, const 
   TORCH_CHECK(!groups || (groups->sizes() == scores.sizes() && !groups->is_floating_point()),
               "batched_nms: expected integer groups of shape ", scores.sizes(), ", but got ",
               groups->scalar_type(), groups->sizes());
-  return RunNms(placement, boxes, scores, groups, iou_threshold, static_cast<float>(min_score.value_or(NAN)),
-                max_kept);
+  return RunNms(placement, boxes, scores, groups, iou_threshold,
+                static_cast<float>(min_score.value_or(NAN)), max_kept);
 }
 
-Tensor RoiAlign(Placement* placement, const Tensor& features, const Tensor& rois, double spatial_scale,
-                int64_t pooled_height, int64_t pooled_width, int64_t sampling_ratio, bool aligned) {
+Tensor RoiAlign(Placement* placement, const Tensor& features, const Tensor& rois,
+                double spatial_scale, int64_t pooled_height, int64_t pooled_width,
+                int64_t sampling_ratio, bool aligned) {
   TORCH_CHECK(features.dim() == 4 && features.is_floating_point() && features.size(2) > 0 &&
                   features.size(3) > 0,
               "roi_align: expected floating-point features [N, C, H, W] with at least one cell, "
@@ -150,11 +152,11 @@ Tensor RoiAlign(Placement* placement, const Tensor& features, const Tensor& rois
       .front();
 }
 
-void Letterbox(Placement* placement, const Tensor& rgb, const LetterboxWindow& window, bool swap_red_blue,
-               const Tensor& input) {
+void Letterbox(Placement* placement, const Tensor& rgb, const LetterboxWindow& window,
+               bool swap_red_blue, const Tensor& input) {
   TORCH_CHECK(
       rgb.dim() == 3 && rgb.size(2) == 3 && rgb.scalar_type() == at::kByte && rgb.numel() > 0,
-      "letterbox: expected a uint8 picture [h, w, 3], but got ", rgb.scalar_type(), rgb.sizes());
+      "letterbox: expected a uint8 image [h, w, 3], but got ", rgb.scalar_type(), rgb.sizes());
   TORCH_CHECK(input.dim() == 3 && input.size(0) == 3 && input.scalar_type() == StorageType(input),
               "letterbox: expected an fp32, fp16 or bf16 input [3, H, W], but got ",
               input.scalar_type(), input.sizes());
@@ -166,25 +168,26 @@ void Letterbox(Placement* placement, const Tensor& rgb, const LetterboxWindow& w
               ", ", window.top, ") does not lie inside an input of ", input.sizes());
   const bool channels_last = input.permute({1, 2, 0}).is_contiguous();
   const Tensor target = channels_last ? input.permute({1, 2, 0}) : input;
-  const Tensors filled = RunAnywhere(Op::kLetterbox, placement, input.device(), [&](Call& call) -> Tensors {
-    const Tensor pixels = call.Input(rgb, at::kByte);
-    const bool in_place = call.device() == target.device() && target.is_contiguous();
-    const Tensor output = in_place ? target : call.Output(target.sizes(), target.scalar_type());
-    call.Launch(&Table::letterbox, {.rgb = pixels.const_data_ptr<uint8_t>(),
-                                    .source_width = KernelSize(rgb.size(1)),
-                                    .source_height = KernelSize(rgb.size(0)),
-                                    .left = window.left,
-                                    .top = window.top,
-                                    .window_width = size.width,
-                                    .window_height = size.height,
-                                    .swap_red_blue = swap_red_blue,
-                                    .output = output.data_ptr(),
-                                    .dtype = KernelType(output),
-                                    .channels_last = channels_last,
-                                    .width = KernelSize(input.size(2)),
-                                    .height = KernelSize(input.size(1))});
-    return {output};
-  });
+  const Tensors filled =
+      RunAnywhere(Op::kLetterbox, placement, input.device(), [&](Call& call) -> Tensors {
+        const Tensor pixels = call.Input(rgb, at::kByte);
+        const bool in_place = call.device() == target.device() && target.is_contiguous();
+        const Tensor output = in_place ? target : call.Output(target.sizes(), target.scalar_type());
+        call.Launch(&Table::letterbox, {.rgb = pixels.const_data_ptr<uint8_t>(),
+                                        .source_width = KernelSize(rgb.size(1)),
+                                        .source_height = KernelSize(rgb.size(0)),
+                                        .left = window.left,
+                                        .top = window.top,
+                                        .window_width = size.width,
+                                        .window_height = size.height,
+                                        .swap_red_blue = swap_red_blue,
+                                        .output = output.data_ptr(),
+                                        .dtype = KernelType(output),
+                                        .channels_last = channels_last,
+                                        .width = KernelSize(input.size(2)),
+                                        .height = KernelSize(input.size(1))});
+        return {output};
+      });
   if (!filled.front().is_same(target)) target.copy_(filled.front());
 }
 

@@ -91,8 +91,8 @@ Tensors Exercise(Op op, c10::Device device) {
     case Op::kGenerateProposals: {
       const Tensors in{make.Uniform({2, 3, 20, 24}, -4, 4), make.Uniform({2, 12, 20, 24}, -1, 1),
                        make.Constant({3, 4}, {-8, -16, 8, 16, -12, -12, 12, 12, -16, -8, 16, 8})};
-      return Unpacked(
-          GenerateProposals(nullptr, in[0], in[1], im_info(), in[2], 0.125, 300, 100, 0.5, 2, false));
+      return Unpacked(GenerateProposals(nullptr, in[0], in[1], im_info(), in[2], 0.125, 300, 100,
+                                        0.5, 2, false));
     }
     case Op::kCollectRpnProposals: {
       const Tensors in{make.Boxes(90, 5), make.Boxes(40, 5), make.Uniform({90}, 0, 1),
@@ -103,7 +103,8 @@ Tensors Exercise(Op op, c10::Device device) {
       return Unpacked(DistributeFpnProposals(nullptr, make.Boxes(300, 5), 48, 4, 5, 2, false));
     case Op::kBboxTransform: {
       const Tensors in{make.Boxes(100, 5), make.Uniform({100, 12}, -4, 4)};
-      return Unpacked(BboxTransform(nullptr, in[0], in[1], im_info(), {10.0, 10.0, 5.0, 5.0}, true, false));
+      return Unpacked(
+          BboxTransform(nullptr, in[0], in[1], im_info(), {10.0, 10.0, 5.0, 5.0}, true, false));
     }
     case Op::kBoxWithNmsLimit: {
       const Tensors in{make.Uniform({100, 4}, 0, 1), make.Boxes(300, 4).view({100, 12}),

@@ -15,7 +15,7 @@ class Tensor;
 // final boxes come back.
 namespace boxserve::ops {
 
-// Where the resized picture lies in the network's input.
+// Where the resized image lies in the network's input.
 struct LetterboxWindow {
   Size size;
   int left = 0;
@@ -25,8 +25,8 @@ struct LetterboxWindow {
 // Resizes `rgb` (uint8 [h, w, 3], contiguous) as OpenCV's INTER_LINEAR does, into `window` of
 // `input` ([3, H, W] on the same device; planar or channels-last; fp32, fp16 or bf16), divides by
 // 255 and fills the rest with 114 / 255.
-void Letterbox(Placement* placement, const at::Tensor& rgb, const LetterboxWindow& window, bool swap_red_blue,
-               const at::Tensor& input);
+void Letterbox(Placement* placement, const at::Tensor& rgb, const LetterboxWindow& window,
+               bool swap_red_blue, const at::Tensor& input);
 
 struct YoloLayout {
   // False: [batch, 4 + classes + extras, anchors]. True, for classic YOLOv5:
@@ -46,8 +46,8 @@ struct YoloFilter {
 // and size into corners, and runs class-aware NMS. Returns a contiguous fp32 CPU tensor for each
 // image, with a row [x1, y1, x2, y2, score, class, extras...] for each box, by falling score.
 // `head` may have more images than there are `filters`; those are padding, and are skipped.
-std::vector<at::Tensor> YoloDetect(Placement* placement, const at::Tensor& head, const YoloLayout& layout,
-                                   std::span<const YoloFilter> filters);
+std::vector<at::Tensor> YoloDetect(Placement* placement, const at::Tensor& head,
+                                   const YoloLayout& layout, std::span<const YoloFilter> filters);
 
 // Whether more of one image's anchors pass `filter`'s score than YoloDetect lets into NMS. It costs
 // nothing unless the head has that many, as one for 1280 x 1280 pixels does.

@@ -128,7 +128,8 @@ FolderScanner::Listing FolderScanner::List(const KnownModels& known) const {
   if (!listing.models.contains(options_.only_model)) {
     throw NoSuchModel(options_.only_model, NamesIn(listing.models));
   }
-  std::erase_if(listing.models, [&](const auto& each) { return each.first != options_.only_model; });
+  std::erase_if(listing.models,
+                [&](const auto& each) { return each.first != options_.only_model; });
   return listing;
 }
 

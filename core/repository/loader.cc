@@ -126,7 +126,8 @@ bool Loader::MayStartAnother() const {
 
 void Loader::Start(const LoadOrder& order) {
   const auto same_file = [&](const Load& load) { return load.order.stamp == order.stamp; };
-  if (out_of_threads() || std::ranges::count_if(abandoned_, same_file) >= kMostAbandonedLoadsOfFile) {
+  if (out_of_threads() ||
+      std::ranges::count_if(abandoned_, same_file) >= kMostAbandonedLoadsOfFile) {
     Conclude(order, {},
              {.error = "Earlier loads hang and cannot be stopped. Check that the model folder can "
                        "be read, and restart the server."});

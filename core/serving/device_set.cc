@@ -46,7 +46,7 @@ DeviceSet::DeviceSet(const DeviceOptions& options, const FallbackPolicy& policy,
     if (IsDeviceName(name)) continue;
     throw Error(Code::kInvalidArgument, "--device takes {}, not {}.", kDeviceNames, Quoted(name));
   }
-  // With the CPU alone the driver is never even loaded, so the card stays wholly someone else's.
+  // With the CPU alone the driver is never even loaded, so the GPU stays wholly someone else's.
   const auto is_cpu = [](const std::string& name) { return name == "cpu"; };
   if (!std::ranges::all_of(options.devices, is_cpu)) FindGpus();
 
@@ -88,8 +88,8 @@ void DeviceSet::FindGpus() {
       continue;
     }
     Skip({.name = asked == "auto" ? "cuda" : asked,
-          .reason = present.empty() ? scan.why_none
-                                    : "there is no such card, only " + ListSome(present)});
+          .reason =
+              present.empty() ? scan.why_none : "there is no such GPU, only " + ListSome(present)});
   }
 }
 
@@ -132,7 +132,7 @@ DeviceSet::Selection DeviceSet::Select(const std::string& model,
         {.name = name, .reason = "the model's YAML asks for it, but the server is not using it"}));
     policy_.Take(model, selection.skipped.back());
   }
-  // A card that is in use is a smaller step from the absent one than the CPU is.
+  // A GPU that is in use is a smaller step from the absent one than the CPU is.
   if (selection.gpus.empty() && std::ranges::count(*asked, "cpu") == 0) {
     const Selection others = Match(options_.devices);
     selection.gpus = others.gpus;
@@ -144,7 +144,8 @@ DeviceSet::Selection DeviceSet::Select(const std::string& model,
 DeviceSet::~DeviceSet() {
   for (std::unique_ptr<Gpu>& gpu : gpus_) {
     // Its thread cannot be joined, and would use it if it ever came back.
-    if (gpu->HoldsThread()) static_cast<void>(gpu.release());  // NOLINT(bugprone-unused-return-value)
+    if (gpu->HoldsThread())
+      static_cast<void>(gpu.release());  // NOLINT(bugprone-unused-return-value)
   }
 }
 

@@ -4,8 +4,8 @@
 #include <atomic>
 #include <cstdlib>
 
-#include "core/devices/cpu_budget.h"
 #include "core/devices/classify_fault.h"
+#include "core/devices/cpu_budget.h"
 #include "core/fusion/arena.h"
 #include "core/network/exported_operators.h"
 #include "core/serving/cpu_threads.h"

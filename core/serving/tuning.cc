@@ -24,9 +24,8 @@ bool IsRounding(std::optional<double> deviation) {
 bool AgreeWhenSparse(const Predictor& sparse, const Predictor& dense, const RunContext& context) {
   constexpr int kCandidates = 32;
   Input probe = dense.Probe(0);
-  probe.params = {.nms_iou = 1,
-                  .max_detections = kCandidates,
-                  .with_masks = dense.family->spec.has_masks};
+  probe.params = {
+      .nms_iou = 1, .max_detections = kCandidates, .with_masks = dense.family->spec.has_masks};
   const auto detect = [&](const Predictor& predictor) {
     StageTimes untimed;
     return predictor.Run(std::array{&probe}, context, untimed).front().detections;
@@ -35,7 +34,9 @@ bool AgreeWhenSparse(const Predictor& sparse, const Predictor& dense, const RunC
   if (expected.size() < 2) return false;
 
   // The threshold goes into the widest gap, where rounding cannot move a score across it.
-  const auto gap_before = [&](size_t rank) { return expected[rank - 1].score / expected[rank].score; };
+  const auto gap_before = [&](size_t rank) {
+    return expected[rank - 1].score / expected[rank].score;
+  };
   const size_t kept =
       std::ranges::max(std::views::iota(expected.size() / 2, expected.size()), {}, gap_before);
   if (gap_before(kept) > 1.001F) {
@@ -170,7 +171,8 @@ Tuned Tune(const std::string& name, const Source& source, std::shared_ptr<const 
     }
   }
   tuner.Try("channels-last", [](Predictor& predictor) {
-    predictor.network = predictor.network->Rewritten([](GraphPtr& graph) { SetLayout(graph, true); });
+    predictor.network =
+        predictor.network->Rewritten([](GraphPtr& graph) { SetLayout(graph, true); });
     predictor.channels_last = true;
   });
   tuned.portable = tuner.best();

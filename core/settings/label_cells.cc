@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "core/base/error.h"
-#include "core/settings/label_list.h"
 #include "core/base/strings.h"
 #include "core/base/text.h"
+#include "core/settings/label_list.h"
 
 namespace boxserve {
 namespace {

@@ -7,10 +7,10 @@
 #include <span>
 
 #include "core/base/error.h"
-#include "core/settings/label_cells.h"
-#include "core/settings/label_list.h"
 #include "core/base/strings.h"
 #include "core/base/text.h"
+#include "core/settings/label_cells.h"
+#include "core/settings/label_list.h"
 
 namespace boxserve {
 namespace {

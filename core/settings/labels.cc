@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <optional>
 
+#include "core/base/text.h"
 #include "core/settings/label_lines.h"
 #include "core/settings/label_list.h"
 #include "core/settings/text_file.h"
 #include "core/settings/yaml_values.h"
-#include "core/base/text.h"
 
 namespace boxserve {
 namespace {

@@ -8,11 +8,11 @@
 #include <map>
 
 #include "core/api/device_names.h"
+#include "core/base/text.h"
 #include "core/image/side_limits.h"
 #include "core/settings/labels.h"
 #include "core/settings/text_file.h"
 #include "core/settings/yaml_values.h"
-#include "core/base/text.h"
 
 namespace boxserve {
 namespace {

@@ -17,8 +17,7 @@ int TilesAlong(int length, int tile, double overlap) {
 }
 
 int64_t TileCount(Size image, int tile, double overlap) {
-  return int64_t{TilesAlong(image.width, tile, overlap)} *
-         TilesAlong(image.height, tile, overlap);
+  return int64_t{TilesAlong(image.width, tile, overlap)} * TilesAlong(image.height, tile, overlap);
 }
 
 // Spread evenly, so that the last tile ends at the edge without being smaller than the others.

@@ -12,7 +12,7 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
 
 cmake_path(SET BOXSERVE_ROOT NORMALIZE ${CMAKE_CURRENT_LIST_DIR}/../..)
 include_directories(${BOXSERVE_ROOT})
-add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>")
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Werror=switch;-Wno-missing-field-initializers>")
 add_link_options(LINKER:--as-needed)
 
 find_package(Threads REQUIRED)

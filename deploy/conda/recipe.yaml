@@ -48,7 +48,6 @@ requirements:
     - libwebp-base 1.6.*
     - nlohmann_json 3.12.*
     - prometheus-cpp 1.3.*
-    - spdlog 1.17.*
     - yaml-cpp 0.8.*
     - libzip 1.12.*
     - zlib 1.3.*

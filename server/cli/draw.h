@@ -7,7 +7,7 @@
 
 namespace boxserve::cli {
 
-// Writes the upright picture with its boxes, labels, keypoints and masks. The extension of `output`
+// Writes the upright image with its boxes, labels, keypoints and masks. The extension of `output`
 // chooses the format. Throws.
 void Draw(std::string_view image_file, const v1::DetectResponse& response,
           const std::filesystem::path& output);

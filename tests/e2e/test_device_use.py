@@ -1,4 +1,4 @@
-"""Healthy simulated cards: placement, precision, sharing a card, liveness and `doctor`."""
+"""Healthy simulated GPUs: placement, precision, sharing a GPU, liveness and `doctor`."""
 
 import json
 import os
@@ -14,8 +14,8 @@ from tests.support.simulated.zoo import assert_cpus_boxes, detect_all, folder_of
 MODELS = ("yolo", "detr", "torchvision", "caffe2", "traced", "scripted")
 
 
-def run(cards, *arguments):
-    env = {**os.environ, **environment(cards)}
+def run(gpus, *arguments):
+    env = {**os.environ, **environment(gpus)}
     command = [SIMULATED_BINARY, *map(str, arguments)]
     return subprocess.run(command, env=env, capture_output=True, text=True, check=False)
 
@@ -23,7 +23,7 @@ def run(cards, *arguments):
 @pytest.mark.parametrize(
     ("precision", "pixels", "score"), [("fp32", 0.01, 1e-4), ("fp16", 0.5, 0.01), ("bf16", 3, 0.05)]
 )
-def test_every_family_runs_on_a_card_with_no_fallback(tmp_path, precision, pixels, score):
+def test_every_family_runs_on_a_gpu_with_no_fallback(tmp_path, precision, pixels, score):
     flags = ("--precision", precision, "--fallback", "off")
     with SimulatedServer(folder_of(tmp_path, *MODELS), ["capability=8.6"], *flags) as server:
         for model in MODELS:
@@ -34,13 +34,13 @@ def test_every_family_runs_on_a_card_with_no_fallback(tmp_path, precision, pixel
             }
 
 
-def test_cards_of_two_generations_and_the_cpu_serve_side_by_side(tmp_path):
-    cards = ["capability=8.6", "capability=7.5 fp16_nan missing=yolo_detect"]
+def test_gpus_of_two_generations_and_the_cpu_serve_side_by_side(tmp_path):
+    gpus = ["capability=8.6", "capability=7.5 fp16_nan missing=yolo_detect"]
     flags = ("--device", "cuda,cpu", "--precision", "fp16", "--max-batch", 1)
-    with SimulatedServer(folder_of(tmp_path, "yolo"), cards, *flags) as server:
-        client, images = server.client(), pictures("yolo")
-        # With both cards busy, the CPU takes the rest.
-        with ThreadPoolExecutor(12) as pool, server.cards[0].holding(), server.cards[1].holding():
+    with SimulatedServer(folder_of(tmp_path, "yolo"), gpus, *flags) as server:
+        client, images = server.client(), images("yolo")
+        # With both GPUs busy, the CPU takes the rest.
+        with ThreadPoolExecutor(12) as pool, server.gpus[0].holding(), server.gpus[1].holding():
             futures = [pool.submit(client.detect, image) for image in images * 4]
             wait_until(lambda: sum(future.done() for future in futures) >= 8, "the CPU's share")
         answers = [future.result() for future in futures]
@@ -51,14 +51,14 @@ def test_cards_of_two_generations_and_the_cpu_serve_side_by_side(tmp_path):
         } == {("cuda:0", "fp16"), ("cuda:1", "fp32", "fp16", "yolo_detect"), ("cpu", "fp32")}
 
 
-def test_work_goes_to_the_least_loaded_card(tmp_path):
+def test_work_goes_to_the_least_loaded_gpu(tmp_path):
     with SimulatedServer(folder_of(tmp_path, "yolo"), ["", ""]) as server:
-        client, image = server.client(), pictures("yolo")[0]
-        with ThreadPoolExecutor(1) as pool, server.cards[0].holding(), server.cards[1].holding():
+        client, image = server.client(), images("yolo")[0]
+        with ThreadPoolExecutor(1) as pool, server.gpus[0].holding(), server.gpus[1].holding():
             stuck = pool.submit(client.detect, image)
-            wait_until(lambda: any(card.waiting for card in server.cards), "a card to be busy")
-            idle = 1 if server.cards[0].waiting else 0
-            server.cards[idle].held = 0
+            wait_until(lambda: any(gpu.waiting for gpu in server.gpus), "a gpu to be busy")
+            idle = 1 if server.gpus[0].waiting else 0
+            server.gpus[idle].held = 0
             assert {a.execution.device for a in detect_all(client, "yolo")} == {f"cuda:{idle}"}
         assert stuck.result().execution.device == f"cuda:{1 - idle}"
 
@@ -71,41 +71,41 @@ def test_the_memory_cap_holds_and_what_does_not_fit_runs_on_the_cpu(tmp_path):
             assert_cpus_boxes(model, answers)
             assert {answer.execution.device for answer in answers} == {device}
         assert "6.00 MiB allowed" in answers[0].execution.fallbacks[0].reason
-        assert 0 < server.cards[0].peak_bytes <= 6 << 20
+        assert 0 < server.gpus[0].peak_bytes <= 6 << 20
 
 
 @pytest.mark.parametrize(("idle", "released"), [("50ms", True), ("0s", False)])
 def test_caches_are_given_back_when_idle(tmp_path, idle, released):
     with SimulatedServer(folder_of(tmp_path, "yolo"), [""], "--gpu-idle-release", idle) as server:
-        card = server.cards[0]
+        gpu = server.gpus[0]
         for _ in range(2):
-            card.peak_bytes = 0
+            gpu.peak_bytes = 0
             detect_all(server.client(), "yolo")
-            assert card.peak_bytes > card.allocated_bytes > 0
+            assert gpu.peak_bytes > gpu.allocated_bytes > 0
             if released:
-                wait_until(lambda: card.reserved_bytes == card.allocated_bytes, "the release")
+                wait_until(lambda: gpu.reserved_bytes == gpu.allocated_bytes, "the release")
             else:
-                assert card.reserved_bytes >= card.peak_bytes
+                assert gpu.reserved_bytes >= gpu.peak_bytes
 
 
-def test_a_removed_model_frees_its_card(tmp_path):
+def test_a_removed_model_frees_its_gpu(tmp_path):
     with SimulatedServer(folder_of(tmp_path, "torchvision"), [""]) as server:
         detect_all(server.client(), "torchvision")
-        assert server.cards[0].allocated_bytes > 0
+        assert server.gpus[0].allocated_bytes > 0
         (tmp_path / "torchvision.ts").unlink()
-        wait_until(lambda: server.cards[0].allocated_bytes == 0, "the weights to be freed", 60)
+        wait_until(lambda: server.gpus[0].allocated_bytes == 0, "the weights to be freed", 60)
 
 
-def test_a_card_that_is_full_at_the_start_is_used_once_it_has_room(tmp_path):
+def test_a_gpu_that_is_full_at_the_start_is_used_once_it_has_room(tmp_path):
     flags = ("--gpu-retry-interval", "200ms")
     server = SimulatedServer(folder_of(tmp_path, "yolo"), ["wrong=yolo_detect"], *flags)
-    server.cards[0].taken_bytes = 8 << 30
+    server.gpus[0].taken_bytes = 8 << 30
     with server:
-        client, image = server.client(), pictures("yolo")[0]
+        client, image = server.client(), images("yolo")[0]
         execution = client.detect(image).execution
         assert (execution.device, execution.fallbacks[0].kind) == ("cpu", "out_of_memory")
-        server.cards[0].taken_bytes = 0
-        wait_until(lambda: client.detect(image).execution.device == "cuda:0", "the card")
+        server.gpus[0].taken_bytes = 0
+        wait_until(lambda: client.detect(image).execution.device == "cuda:0", "the gpu")
         # The self-test was put off, not left out.
         answers = detect_all(client, "yolo")
         assert_cpus_boxes("yolo", answers)
@@ -115,16 +115,16 @@ def test_a_card_that_is_full_at_the_start_is_used_once_it_has_room(tmp_path):
 def test_gpu_liveness_asks_for_a_restart_while_requests_are_still_served(tmp_path):
     with SimulatedServer(folder_of(tmp_path, "yolo"), [""], "--liveness", "gpu") as server:
         assert server.probe("healthz") == 200
-        server.cards[0].lose_after(5)
+        server.gpus[0].lose_after(5)
         assert_cpus_boxes("yolo", detect_all(server.client(), "yolo"))
         assert (server.probe("healthz"), server.probe("readyz")) == (503, 200)
 
 
-def test_fallback_off_will_not_start_without_the_card(tmp_path):
+def test_fallback_off_will_not_start_without_the_gpu(tmp_path):
     ports = [f"--{name}=127.0.0.1:0" for name in ("grpc", "http", "metrics")]
     result = run([""], "serve", "--models", tmp_path, "--device=cuda:3", "--fallback=off", *ports)
     assert result.returncode == 1
-    for part in ("cuda:3", "no such card", "out of --device"):
+    for part in ("cuda:3", "no such GPU", "out of --device"):
         assert part in result.stderr
 
 
@@ -136,7 +136,7 @@ def test_doctor_prints_devices_operators_models_and_cures(tmp_path):
     assert result.returncode == 0, result.stderr
     report, advice = result.stdout.split("What to do")
     lines = [" ".join(line.split()) for line in report.splitlines()]
-    assert "cuda:0 ready Simulated card 7.5 4.0 GiB fp16 fp32" in lines
+    assert "cuda:0 ready Simulated GPU 7.5 4.0 GiB fp16 fp32" in lines
     assert any(line.startswith("cuda:1 skipped") for line in lines)
     assert {"roi_align falls back works", "nms works works"} <= set(lines)
     assert "yolo ready yolo cuda:0 (fp32, batch 8)" in lines

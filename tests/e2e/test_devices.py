@@ -1,4 +1,4 @@
-"""Each trouble that a card can have, replayed on simulated ones. No request may fail for it."""
+"""Each trouble that a GPU can have, replayed on simulated ones. No request may fail for it."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +14,7 @@ from tests.support.simulated.zoo import assert_cpus_boxes, detect_all, folder_of
 GIB = 1 << 30
 # fp16 moves a box by a fraction of a pixel.
 HALF = {"pixels": 0.5, "score": 0.01}
-# A card's second lane then takes eight pictures, however slowly they arrive.
+# A GPU's second lane then takes eight images, however slowly they arrive.
 FULL_BATCHES = ("--max-batch", 8, "--max-batch-wait", "60s")
 
 
@@ -45,7 +45,7 @@ def refusal(server, model):
 
 def send_at_once(server, pool, model, count):
     """Returns futures, once the server has accepted every request."""
-    client, images = server.client(retries=0), pictures(model)
+    client, images = server.client(retries=0), images(model)
     total = server.metric("boxserve_requests_in_flight") + count
     futures = [
         pool.submit(client.detect, images[index % len(images)], model=model, timeout=600)
@@ -80,7 +80,7 @@ def test_without_proposal_kernels_those_alone_run_on_the_cpu(tmp_path):
             assert_reported(server, answers[0], "operator_on_cpu", name, "no kernel image")
 
 
-def test_a_pascal_card_asked_for_bf16_runs_attention_in_fp16(tmp_path):
+def test_a_pascal_gpu_asked_for_bf16_runs_attention_in_fp16(tmp_path):
     folder = folder_of(tmp_path, "detr")
     with SimulatedServer(folder, ["capability=6.1"], "--precision", "bf16") as server:
         answers = detect_all(server.client(), "detr")
@@ -91,8 +91,8 @@ def test_a_pascal_card_asked_for_bf16_runs_attention_in_fp16(tmp_path):
 
 
 def test_without_fused_attention_precision_goes_first_and_then_the_fusion(tmp_path):
-    card = "capability=6.1 no_fused_attention"
-    with SimulatedServer(folder_of(tmp_path, "detr"), [card], "--precision", "bf16") as server:
+    gpu = "capability=6.1 no_fused_attention"
+    with SimulatedServer(folder_of(tmp_path, "detr"), [gpu], "--precision", "bf16") as server:
         answers = detect_all(server.client(), "detr")
         assert_cpus_boxes("detr", answers)
         assert (answers[0].execution.device, answers[0].execution.precision) == ("cuda:0", "fp32")
@@ -104,33 +104,33 @@ def test_without_fused_attention_precision_goes_first_and_then_the_fusion(tmp_pa
 
 @pytest.mark.parametrize("model", ["yolo", "detr", "torchvision"])
 def test_fp16_that_gives_nan_is_given_up(tmp_path, model):
-    card = "capability=7.5 fp16_nan"
-    with SimulatedServer(folder_of(tmp_path, model), [card], "--precision", "fp16") as server:
+    gpu = "capability=7.5 fp16_nan"
+    with SimulatedServer(folder_of(tmp_path, model), [gpu], "--precision", "fp16") as server:
         answers = detect_all(server.client(), model)
         assert_cpus_boxes(model, answers)
         assert (answers[0].execution.device, answers[0].execution.precision) == ("cuda:0", "fp32")
         assert_reported(server, answers[0], "precision_lowered", "fp16", "NaN")
 
 
-def leave_room_for(server, picture_count):
-    """Another program takes all of a 4 GiB card but the working memory of so many pictures."""
-    card = server.cards[0]
-    card.taken_bytes = card.peak_bytes = 0
-    server.client().detect(pictures("yolo")[0])
-    working = card.peak_bytes - card.allocated_bytes
-    card.taken_bytes = 4 * GIB - card.allocated_bytes - int(picture_count * working)
+def leave_room_for(server, image_count):
+    """Another program takes all of a 4 GiB GPU but the working memory of so many images."""
+    gpu = server.gpus[0]
+    gpu.taken_bytes = gpu.peak_bytes = 0
+    server.client().detect(images("yolo")[0])
+    working = gpu.peak_bytes - gpu.allocated_bytes
+    gpu.taken_bytes = 4 * GIB - gpu.allocated_bytes - int(image_count * working)
 
 
-def test_a_full_card_halves_the_batch_then_leaves_for_the_cpu_then_comes_back(tmp_path):
+def test_a_full_gpu_halves_the_batch_then_leaves_for_the_cpu_then_comes_back(tmp_path):
     flags = ("--gpu-retry-interval", "200ms", *FULL_BATCHES)
     with SimulatedServer(folder_of(tmp_path, "yolo"), ["memory_mib=4096"], *flags) as server:
-        client, card = server.client(), server.cards[0]
+        client, gpu = server.client(), server.gpus[0]
         leave_room_for(server, 3)
-        with ThreadPoolExecutor(40) as pool, card.holding():
+        with ThreadPoolExecutor(40) as pool, gpu.holding():
             (first,) = send_at_once(server, pool, "yolo", 1)
-            wait_until(lambda: card.waiting == 1, "the first lane to take one picture")
+            wait_until(lambda: gpu.waiting == 1, "the first lane to take one picture")
             futures = send_at_once(server, pool, "yolo", 39)
-            wait_until(lambda: card.waiting == 2, "the second lane to take eight")
+            wait_until(lambda: gpu.waiting == 2, "the second lane to take eight")
         answers = [future.result() for future in futures]
         assert_cpus_boxes("yolo", [first.result()])
         assert_cpus_boxes("yolo", answers)
@@ -138,10 +138,10 @@ def test_a_full_card_halves_the_batch_then_leaves_for_the_cpu_then_comes_back(tm
         assert "batch_halved on cuda:0: from 8 to 4" in server.log()
         (replica,) = client.model("yolo").replicas
         assert replica.max_batch <= 4
-        last = client.detect(pictures("yolo")[0])
+        last = client.detect(images("yolo")[0])
         assert_reported(server, last, "batch_halved", "", "CUDA out of memory")
 
-        card.taken_bytes = 4 * GIB
+        gpu.taken_bytes = 4 * GIB
         answers = detect_all(client, "yolo")
         assert_cpus_boxes("yolo", answers)
         assert {answer.execution.device for answer in answers} == {"cpu"}
@@ -149,9 +149,9 @@ def test_a_full_card_halves_the_batch_then_leaves_for_the_cpu_then_comes_back(tm
         assert server.metric("boxserve_fallbacks_total", kind="out_of_memory") >= 1
         assert "out_of_memory on cuda:0: CUDA out of memory" in server.log()
 
-        card.taken_bytes = 0
-        back = lambda: client.detect(pictures("yolo")[0]).execution.device == "cuda:0"  # noqa: E731
-        wait_until(back, "the card to be used again")
+        gpu.taken_bytes = 0
+        back = lambda: client.detect(images("yolo")[0]).execution.device == "cuda:0"  # noqa: E731
+        wait_until(back, "the gpu to be used again")
         answers = detect_all(client, "yolo")
         assert_cpus_boxes("yolo", answers)
         assert (answers[0].execution.device, steps(answers[0].execution)) == ("cuda:0", [])
@@ -168,10 +168,10 @@ def test_the_self_test_catches_a_wrong_kernel(tmp_path, model, operator):
         assert_reported(server, answers[0], "operator_on_cpu", operator, "self-test")
 
 
-def test_one_of_two_cards_is_lost_amid_a_thousand_requests(tmp_path):
+def test_one_of_two_gpus_is_lost_amid_a_thousand_requests(tmp_path):
     flags = ("--max-queue", 1000, "--max-requests-in-flight", 1000)
     with SimulatedServer(folder_of(tmp_path, "yolo"), ["", ""], *flags) as server:
-        first, second = server.cards
+        first, second = server.gpus
         with ThreadPoolExecutor(1000) as pool, first.holding(), second.holding():
             futures = send_at_once(server, pool, "yolo", 1000)
             first.lose_after(1000)
@@ -179,7 +179,7 @@ def test_one_of_two_cards_is_lost_amid_a_thousand_requests(tmp_path):
         assert_cpus_boxes("yolo", answers)
         devices = [answer.execution.device for answer in answers]
         assert set(devices) == {"cuda:0", "cuda:1", "cpu"}
-        # Only what was running as the card was lost: a batch of eight on each of its two lanes.
+        # Only what was running as the GPU was lost: a batch of eight on each of its two lanes.
         assert devices.count("cpu") <= 2 * 8
         assert server.metric("boxserve_requests_total", code="OK") == 1000
         assert server.metric("boxserve_requests_total") == 1000
@@ -191,29 +191,29 @@ def test_one_of_two_cards_is_lost_amid_a_thousand_requests(tmp_path):
         assert (server.probe("healthz"), server.probe("readyz")) == (200, 200)
 
 
-def test_a_picture_that_poisons_one_card_is_not_offered_to_the_next(tmp_path):
+def test_an_image_that_poisons_one_gpu_is_not_offered_to_the_next(tmp_path):
     with SimulatedServer(folder_of(tmp_path, "yolo"), ["", ""]) as server:
-        for card in server.cards:
-            card.lose_after(10)
+        for gpu in server.gpus:
+            gpu.lose_after(10)
         client = server.client()
-        answer = client.detect(pictures("yolo")[0])
+        answer = client.detect(images("yolo")[0])
         assert_cpus_boxes("yolo", [answer])
         assert answer.execution.device == "cpu"
         assert sorted(device.state for device in client.devices()) == ["LOST", "READY", "READY"]
 
 
-def test_a_disguised_fault_that_poisons_every_card_leaves_the_cpu(tmp_path):
+def test_a_disguised_fault_that_poisons_every_gpu_leaves_the_cpu(tmp_path):
     folder = folder_of(tmp_path, "torchvision")
     with SimulatedServer(folder, ["contagious disguised"] * 2) as server:
-        for card in server.cards:
-            card.lose_after(100)
+        for gpu in server.gpus:
+            gpu.lose_after(100)
         answers = detect_all(server.client(), "torchvision")
         assert_cpus_boxes("torchvision", answers)
         assert answers[0].execution.device == "cpu"
         for device in ("cuda:0", "cuda:1"):
             assert_reported(server, answers[0], "device_lost", "", "CUDNN_STATUS", device)
 
-        # Loading goes on too, with nothing left of any card.
+        # Loading goes on too, with nothing left of any gpu.
         folder_of(tmp_path, "yolo")
         ready = lambda: [m.state for m in server.client().models()] == ["READY"] * 2  # noqa: E731
         wait_until(ready, "the second model")
@@ -221,11 +221,11 @@ def test_a_disguised_fault_that_poisons_every_card_leaves_the_cpu(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("card", "cause"),
+    ("gpu", "cause"),
     [("missing=aten::silu", "Could not run 'aten::silu'"), ("broken_cudnn", "cuDNN error")],
 )
-def test_a_network_that_cannot_run_on_a_card_moves(tmp_path, card, cause):
-    with SimulatedServer(folder_of(tmp_path, "yolo"), [card, ""]) as server:
+def test_a_network_that_cannot_run_on_a_gpu_moves(tmp_path, gpu, cause):
+    with SimulatedServer(folder_of(tmp_path, "yolo"), [gpu, ""]) as server:
         answers = detect_all(server.client(), "yolo")
         assert_cpus_boxes("yolo", answers)
         assert {answer.execution.device for answer in answers} == {"cuda:1"}
@@ -234,16 +234,16 @@ def test_a_network_that_cannot_run_on_a_card_moves(tmp_path, card, cause):
 
 
 @pytest.mark.parametrize(
-    ("card", "device", "cause"),
-    [("capability=3.5", "cuda:0", "capability 3.5"), ("", "cuda:3", "no such card")],
+    ("gpu", "device", "cause"),
+    [("capability=3.5", "cuda:0", "capability 3.5"), ("", "cuda:3", "no such GPU")],
 )
-def test_an_unusable_or_absent_card_is_skipped(tmp_path, card, device, cause):
-    with SimulatedServer(folder_of(tmp_path, "yolo"), [card], "--device", device) as server:
+def test_an_unusable_or_absent_gpu_is_skipped(tmp_path, gpu, device, cause):
+    with SimulatedServer(folder_of(tmp_path, "yolo"), [gpu], "--device", device) as server:
         answers = detect_all(server.client(), "yolo")
         assert_cpus_boxes("yolo", answers)
         assert answers[0].execution.device == "cpu"
         assert_reported(server, answers[0], "device_skipped", "", cause, device)
-        assert server.cards[0].operations == 0
+        assert server.gpus[0].operations == 0
 
 
 @pytest.mark.parametrize("fallback", ["on", "off"])
@@ -261,7 +261,7 @@ def test_cuda_and_fp16_baked_into_an_export_are_no_fallback_on_a_cpu(tmp_path, f
 
 
 @pytest.mark.parametrize("fallback", ["on", "off"])
-def test_cpu_baked_into_an_export_is_no_fallback_on_a_card(tmp_path, fallback):
+def test_cpu_baked_into_an_export_is_no_fallback_on_a_gpu(tmp_path, fallback):
     folder = folder_of(tmp_path, "yolo", "traced")
     with SimulatedServer(folder, ["", ""], "--device", "cuda:1", "--fallback", fallback) as server:
         for model in ("yolo", "traced"):
@@ -271,13 +271,13 @@ def test_cpu_baked_into_an_export_is_no_fallback_on_a_card(tmp_path, fallback):
             assert (answers[0].execution.device, steps(answers[0].execution)) == ("cuda:1", [])
             assert re.search(f"{model}.*baked into the file is rewritten to cuda:1", server.log())
         assert server.metric("boxserve_fallbacks_total") == 0
-        assert server.cards[0].operations == 0
+        assert server.gpus[0].operations == 0
 
 
-def test_a_model_that_throws_on_one_picture_fails_that_request_alone(tmp_path):
+def test_a_model_that_throws_on_one_image_fails_that_request_alone(tmp_path):
     with SimulatedServer(folder_of(tmp_path, "picky"), [""]) as server:
-        client, card = server.client(retries=0), server.cards[0]
-        with ThreadPoolExecutor(19) as pool, card.holding():
+        client, gpu = server.client(retries=0), server.gpus[0]
+        with ThreadPoolExecutor(19) as pool, gpu.holding():
             futures = send_at_once(server, pool, "picky", 6)
             bad = pool.submit(client.detect, MAGENTA)
             wait_until(lambda: server.metric("boxserve_requests_in_flight") == 7, "the bad one")
@@ -296,7 +296,7 @@ DRIVER = "Update the NVIDIA driver"
 
 
 @pytest.mark.parametrize(
-    ("model", "card", "precision", "cause", "cure"),
+    ("model", "gpu", "precision", "cause", "cure"),
     [
         ("torchvision", "missing=nms", "fp32", "(nms)", DRIVER),
         ("caffe2", "missing=generate_proposals", "fp32", "no kernel image", DRIVER),
@@ -306,9 +306,9 @@ DRIVER = "Update the NVIDIA driver"
         ("torchvision", "wrong=nms", "fp32", "self-test", DRIVER),
     ],
 )
-def test_fallback_off_refuses_a_model(tmp_path, model, card, precision, cause, cure):
+def test_fallback_off_refuses_a_model(tmp_path, model, gpu, precision, cause, cure):
     flags = ("--fallback", "off", "--precision", precision)
-    with SimulatedServer(folder_of(tmp_path, model), [card], *flags, ready=False) as server:
+    with SimulatedServer(folder_of(tmp_path, model), [gpu], *flags, ready=False) as server:
         server.wait_for_log("no model is ready")
         error = refusal(server, model)
         assert error.code == "FAILED_PRECONDITION"
@@ -316,23 +316,23 @@ def test_fallback_off_refuses_a_model(tmp_path, model, card, precision, cause, c
         assert server.metric("boxserve_fallbacks_total") == 0
 
 
-def test_fallback_off_refuses_requests_while_a_card_is_full_or_lost(tmp_path):
+def test_fallback_off_refuses_requests_while_a_gpu_is_full_or_lost(tmp_path):
     flags = ("--fallback", "off", *FULL_BATCHES)
     with SimulatedServer(folder_of(tmp_path, "yolo"), ["memory_mib=4096"], *flags) as server:
-        card = server.cards[0]
+        gpu = server.gpus[0]
         leave_room_for(server, 3)
-        with ThreadPoolExecutor(24) as pool, card.holding():
+        with ThreadPoolExecutor(24) as pool, gpu.holding():
             futures = send_at_once(server, pool, "yolo", 24)
         errors = [error for future in futures if (error := future.exception())]
         assert_refusal(errors[0], "CUDA out of memory", "--gpu-memory-limit")
         assert any("Lower --max-batch" in error.message for error in errors)
 
-        card.taken_bytes = 4 * GIB
-        assert_refusal(refusal(server, "yolo"), "CUDA out of memory", "Free memory on the card")
-        card.taken_bytes = 0
+        gpu.taken_bytes = 4 * GIB
+        assert_refusal(refusal(server, "yolo"), "CUDA out of memory", "Free memory on the GPU")
+        gpu.taken_bytes = 0
         assert_cpus_boxes("yolo", detect_all(server.client(), "yolo"))
 
-        card.lose_after(5)
+        gpu.lose_after(5)
         for _ in range(2):
             assert_refusal(refusal(server, "yolo"), "illegal memory access", "Restart the server")
         assert server.metric("boxserve_batch_size_count", device="cpu") == 0

@@ -7,8 +7,8 @@
 
 #include <future>
 
-#include "core/engine/engine.h"
 #include "core/base/log.h"
+#include "core/engine/engine.h"
 #include "server/grpc/bounded_parse.h"
 #include "server/http/query.h"
 #include "server/translate.h"

@@ -57,7 +57,7 @@ def step_environment(pack: Path, is_rehearsal: bool) -> dict[str, str]:
     environment = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith("BOXSERVE_") or name == "BOXSERVE_SIMULATED_CARDS"
+        if not name.startswith("BOXSERVE_") or name == "BOXSERVE_SIMULATED_GPUS"
     }
     if is_rehearsal:
         # The wheel's OpenMP spins while it waits, which takes many times longer on shared cores.

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.support.data import ROOT
-from tests.support.models import picture, tiny_yolo
+from tests.support.models import image, tiny_yolo
 from tests.support.server import Server
 
 BINARY = ROOT / "build/cuda/bin/boxserve"
@@ -55,13 +55,13 @@ def test_it_loads_libtorch_cuda_and_needs_neither_torchvision_nor_a_driver():
 
 def test_it_serves_what_the_cpu_flavor_serves(tmp_path):
     tiny_yolo(tmp_path / "tiny.torchscript")
-    image = picture(1, 320, 240)
+    image = image(1, 320, 240)
     with Server(tmp_path) as server:
         expected = server.client().detect(image)
     with Server(tmp_path, binary=BINARY, env={"CUDA_VISIBLE_DEVICES": ""}) as server:
         actual = server.client().detect(image)
         # Only the CUDA backend gives these reasons.
-        assert re.search("no NVIDIA driver|leaves no card", server.log())
+        assert re.search("no NVIDIA driver|leaves no GPU", server.log())
     assert actual.execution.device == "cpu"
     assert len(expected.boxes) >= 10
     np.testing.assert_allclose(actual.boxes, expected.boxes, atol=0.01)

@@ -346,8 +346,7 @@ TEST(LaunchTest, EveryFailedLaunchThrowsCudasTextAndIsCleared) {
           {boxes.data(), scores.data(), nullptr, 1, 1, NAN, {0.5F, 1}, &kept, &count}, context);
       break;
     } catch (const LaunchError& error) {
-      EXPECT_STREQ(error.what(),
-                   "CUDA error: no kernel image is available for execution on the device");
+      EXPECT_STREQ(error.what(), "no kernel image is available for execution on the device");
       EXPECT_EQ(simt::TakeLastError(), simt::Status::kSuccess);
     }
   }

@@ -39,7 +39,7 @@ class FakeRuntime : public Runtime {
   std::vector<DeviceInfo> Devices() const override { return {{.name = "cpu"}}; }
   std::vector<Lanes> DeviceLanes() const override { return options_.lanes; }
   int cores() const override { return 2; }
-  
+
   void ReleaseWorkingMemory() override {
     if (options_.on_release_working_memory) options_.on_release_working_memory();
   }

@@ -63,7 +63,6 @@ std::optional<std::pair<jit::Object, std::string>> Locate(jit::Object object,
   return inner.isObject() ? Locate(inner.toObject(), path.substr(dot + 1)) : std::nullopt;
 }
 
-
 class ScriptFile final : public Source {
  public:
   ScriptFile(const fs::path& file, std::stop_token stop) : context_{.stop = std::move(stop)} {
@@ -140,7 +139,8 @@ class ScriptFile final : public Source {
 
   std::shared_ptr<const Network> Frozen() const override {
     const c10::AutoGradMode no_gradients(false);
-    // A file that was frozen before it was saved has no `training` left, and cannot be frozen again.
+    // A file that was frozen before it was saved has no `training` left, and cannot be frozen
+    // again.
     if (!module_.hasattr("training")) {
       return Untouched()->Rewritten([](GraphPtr& graph) { jit::OptimizeFrozenGraph(graph); });
     }

@@ -21,7 +21,7 @@ int Decode(std::string_view /*file*/, const Image& /*stored*/) { Refuse(); }
 
 #else
 
-// The coded frame of a small picture may be larger than the picture.
+// The coded frame of a small image may be larger than the image.
 constexpr int64_t kSparePixels = int64_t{1} << 20;
 
 void Check(avifResult result, const avifDecoder& decoder) {

@@ -1,11 +1,10 @@
-#include "core/devices/classify_fault.h"
-
 #include <gtest/gtest.h>
 
 #include <stdexcept>
 #include <string>
 
 #include "core/devices/capability.h"
+#include "core/devices/classify_fault.h"
 #include "core/devices/driver.h"
 #include "kernels/kernels.h"
 #include "tests/support/temp_folder.h"
@@ -71,7 +70,8 @@ TEST(ClassifyFault, KnowsLibTorchsTextsBareAndRethrown) {
       {"shape '[7, 7]' is invalid for input of size 3", kNotDevice},
       {"Could not run 'my::op' with arguments from the 'CPU' backend. Only for: CUDA", kNotDevice},
       {"\"add\" not implemented for 'UInt16'", kNotDevice},
-      {"DefaultCPUAllocator: can't allocate memory: you tried to allocate 9 bytes", kHostOutOfMemory},
+      {"DefaultCPUAllocator: can't allocate memory: you tried to allocate 9 bytes",
+       kHostOutOfMemory},
       {"no label 'CUDA error: misaligned address'", kNotDevice},
       {"index out of range\nCUDA error: misaligned address", kNotDevice},
       {"", kNotDevice},
@@ -123,10 +123,10 @@ DeviceInfo Describe(Capability capability,
                     std::string_view build =
                         "-gencode;arch=compute_60,code=sm_60;-gencode;arch=compute_86,code=sm_86;"
                         "-gencode;arch=compute_120,code=sm_120") {
-  return DescribeGpu(1, "card", capability, 1, build);
+  return DescribeGpu(1, "GPU", capability, 1, build);
 }
 
-TEST(DescribeGpu, MachineCodeCoversLaterCardsOfItsMajorVersion) {
+TEST(DescribeGpu, MachineCodeCoversLaterGpusOfItsMajorVersion) {
   for (const Capability covered : {Capability{6, 0}, {6, 1}, {8, 9}, {12, 1}}) {
     EXPECT_EQ(Describe(covered).state, DeviceState::kReady);
   }
@@ -138,7 +138,7 @@ TEST(DescribeGpu, MachineCodeCoversLaterCardsOfItsMajorVersion) {
             "newest for 12.0)");
 }
 
-TEST(DescribeGpu, PtxCoversEveryLaterCard) {
+TEST(DescribeGpu, PtxCoversEveryLaterGpu) {
   constexpr std::string_view kBuild = "arch=compute_90,code=sm_90;arch=compute_90,code=compute_90";
   EXPECT_EQ(Describe({13, 0}, kBuild).state, DeviceState::kReady);
   EXPECT_EQ(Describe({8, 9}, kBuild).state, DeviceState::kSkipped);

@@ -36,7 +36,9 @@ inline Code CodeOf(const Outcome& outcome) {
   return error != nullptr ? error->code() : Code::kOk;
 }
 
-inline std::string MessageOf(const Outcome& outcome) { return std::get<Error>(outcome.result).what(); }
+inline std::string MessageOf(const Outcome& outcome) {
+  return std::get<Error>(outcome.result).what();
+}
 
 inline const Detection& FirstBox(const Outcome& outcome) {
   return std::get<Response>(outcome.result).detections.at(0);

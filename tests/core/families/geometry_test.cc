@@ -7,8 +7,8 @@
 #include <limits>
 
 #include "core/base/error.h"
-#include "core/families/probe.h"
 #include "core/families/masks.h"
+#include "core/families/probe.h"
 
 namespace boxserve {
 namespace {
@@ -25,8 +25,8 @@ TEST(Letterbox, PadsToTheStrideWithTheOddPixelBelow) {
 }
 
 TEST(Letterbox, RoundsHalvesToEvenAndNeverToNothing) {
-  const auto height = [](Size picture) {
-    return LetterboxPlacement(picture, {640, 640}, {640, 640}).size.height;
+  const auto height = [](Size image) {
+    return LetterboxPlacement(image, {640, 640}, {640, 640}).size.height;
   };
   EXPECT_EQ(height({1280, 721}), 360);
   EXPECT_EQ(height({1280, 723}), 362);

@@ -116,7 +116,7 @@ TEST_P(SparseHeadTest, AFloorChangesNoBitOfTheAnchorsAboveIt) {
     std::ranges::sort(scores, std::greater());
     for (const size_t passing : {100, 10, 1}) {
       const float floor = std::nextafter(scores[passing - 1], 0.0F);
-      // Another picture's run leaves other values in the memory that is reused.
+      // Another image's run leaves other values in the memory that is reused.
       std::ranges::reverse(features_[0].values);
       Columns(image, 0);
       std::ranges::reverse(features_[0].values);

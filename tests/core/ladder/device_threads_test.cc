@@ -23,7 +23,8 @@ TEST(DeviceThreads, EveryCallerComputesOnOneThreadAndGetsItsOwnError) {
   {
     std::vector<std::jthread> callers(4);
     for (std::jthread& caller : callers) {
-      caller = std::jthread([&] { EXPECT_THROW((void)threads.Run(Queue::kCompute, {}, work), int); });
+      caller =
+          std::jthread([&] { EXPECT_THROW((void)threads.Run(Queue::kCompute, {}, work), int); });
     }
   }
   EXPECT_EQ(used.size(), 1);

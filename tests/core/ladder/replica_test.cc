@@ -69,8 +69,11 @@ class ReplicaTest : public ::testing::Test, public Observer {
   }
 
   Replica Make(Precision precision, const FallbackPolicy& policy) {
-    return {"model", std::make_unique<FakeExecutor>(device_),
-            {"cuda:0", precision, 8, std::chrono::milliseconds(1)}, policy, {}};
+    return {"model",
+            std::make_unique<FakeExecutor>(device_),
+            {"cuda:0", precision, 8, std::chrono::milliseconds(1)},
+            policy,
+            {}};
   }
 
   static BatchResult RunBatch(Replica& replica, int images) {

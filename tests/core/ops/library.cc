@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <string_view>
 
-#include "core/ops/device_kernels.h"
 #include "core/network/exported_operators.h"
+#include "core/ops/device_kernels.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cuda/kernels.h"
 #include "tests/support/simt/emulator.h"

@@ -3,13 +3,11 @@
 #include <unistd.h>
 
 #include "core/base/error.h"
-#include "core/base/text.h"
-#include "core/devices/cpu_budget.h"
-#include "core/base/error.h"
-#include "core/repository/model_folder.h"
-#include "core/settings/model_yaml.h"
 #include "core/base/strings.h"
 #include "core/base/text.h"
+#include "core/devices/cpu_budget.h"
+#include "core/repository/model_folder.h"
+#include "core/settings/model_yaml.h"
 #include "tests/support/temp_folder.h"
 
 namespace boxserve {

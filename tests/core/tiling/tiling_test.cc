@@ -41,7 +41,7 @@ TEST(PlanTiles, CoversEveryPixelWithEqualOverlappingTilesWithinTheLimit) {
   std::minstd_rand random(1);
   for (int trial = 0; trial < 300; ++trial) {
     const Size image = {641 + static_cast<int>(random() % 9000),
-                          1 + static_cast<int>(random() % 9000)};
+                        1 + static_cast<int>(random() % 9000)};
     const auto tiles = PlanTiles(image, {}, kInput, 16);
     ASSERT_THAT(tiles.size(), ::testing::AllOf(::testing::Ge(2), ::testing::Le(16)));
     EXPECT_EQ(PlanTiles({image.height, image.width}, {}, kInput, 16).size(), tiles.size());
@@ -83,7 +83,8 @@ TEST(MergeWindows, NeitherSplitsNorDoublesAnObjectOfAnySize) {
       results.push_back(Look(tile, objects, 4));
     }
     std::vector<Box> merged;
-    for (const Detection& found : MergeWindows(results, kImage, 300).detections) merged.push_back(found.box);
+    for (const Detection& found : MergeWindows(results, kImage, 300).detections)
+      merged.push_back(found.box);
     ASSERT_EQ(Sorted(merged), Sorted(objects)) << "trial " << trial;
   }
 }
@@ -115,7 +116,8 @@ TEST(MergeWindows, JoinsMasksAndMovesKeypoints) {
                            .keypoints = {{1, 1}},
                            .mask = Mask{0, 0, 4, 1, {2, 1, 1}}};
   const auto merged =
-      MergeWindows({{{0, 0, {100, 9}}, {left}}, {{98, 0, {100, 9}}, {right}}}, {198, 9}, 10).detections;
+      MergeWindows({{{0, 0, {100, 9}}, {left}}, {{98, 0, {100, 9}}, {right}}}, {198, 9}, 10)
+          .detections;
   ASSERT_EQ(merged.size(), 1);
   EXPECT_EQ(merged[0].score, 0.9F);
   EXPECT_EQ(merged[0].keypoints.at(0).x, 99);

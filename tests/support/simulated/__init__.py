@@ -1,4 +1,4 @@
-"""Runs the server on simulated cards, and changes what happens to them while it runs."""
+"""Runs the server on simulated GPUs, and changes what happens to them while it runs."""
 
 import ctypes
 import mmap
@@ -11,7 +11,7 @@ from tests.support.server import SIMULATED_BINARY, Server
 
 
 class Panel(ctypes.Structure):
-    """One card's state, shared with the server. card.h describes the fields."""
+    """One GPU's state, shared with the server. gpu.h describes the fields."""
 
     _fields_ = tuple(
         (name, ctypes.c_int64)
@@ -43,7 +43,7 @@ class Panel(ctypes.Structure):
 
     @contextmanager
     def holding(self) -> Iterator[None]:
-        """Whatever runs on the card waits meanwhile, so that requests pile up."""
+        """Whatever runs on the GPU waits meanwhile, so that requests pile up."""
         self.held = 1
         try:
             yield
@@ -52,13 +52,24 @@ class Panel(ctypes.Structure):
 
 
 class SimulatedServer(Server):
-    """Each of `cards` holds one card's settings, such as "capability=6.1 missing=nms"."""
+    """Each of `gpus` holds one GPU's settings, such as "capability=6.1 missing=nms"."""
 
-    def __init__(self, models: Path, cards: list[str], *flags: object, ready: bool = True, env: dict[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        models: Path,
+        gpus: list[str],
+        *flags: object,
+        ready: bool = True,
+        env: dict[str, str] | None = None,
+    ) -> None:
         self._panel_file = tempfile.NamedTemporaryFile()  # noqa: SIM115
         self._panel_file.truncate(mmap.PAGESIZE)
-        self.cards = (Panel * len(cards)).from_buffer(mmap.mmap(self._panel_file.fileno(), 0))
-        env = {**(env or {}), **environment(cards), "BOXSERVE_SIMULATED_PANEL": self._panel_file.name}
+        self.gpus = (Panel * len(gpus)).from_buffer(mmap.mmap(self._panel_file.fileno(), 0))
+        env = {
+            **(env or {}),
+            **environment(gpus),
+            "BOXSERVE_SIMULATED_PANEL": self._panel_file.name,
+        }
         super().__init__(models, *flags, binary=SIMULATED_BINARY, env=env, ready=ready)
 
     def __exit__(self, *error: object) -> None:
@@ -66,5 +77,5 @@ class SimulatedServer(Server):
             super().__exit__(*error)
 
 
-def environment(cards: list[str]) -> dict[str, str]:
-    return {"BOXSERVE_SIMULATED_CARDS": "".join(f"{card} ;" for card in cards)}
+def environment(gpus: list[str]) -> dict[str, str]:
+    return {"BOXSERVE_SIMULATED_GPUS": "".join(f"{gpu} ;" for gpu in gpus)}

@@ -1,4 +1,4 @@
-// FindAccelerators for the simulated cards, which run our CUDA kernels on the emulator.
+// FindAccelerators for the simulated GPUs, which run our CUDA kernels on the emulator.
 #include "core/devices/accelerator.h"
 
 #include <ATen/core/Tensor.h>
@@ -15,7 +15,7 @@ namespace boxserve {
 namespace {
 
 using ops::Op;
-using simulated::Card;
+using simulated::Gpu;
 
 // The architectures of the CUDA flavour's LibTorch.
 constexpr std::string_view kBuild =
@@ -24,9 +24,9 @@ constexpr std::string_view kBuild =
 
 class StreamStopwatch final : public Stopwatch {
  public:
-  explicit StreamStopwatch(const Card& card) : card_(card), started_(card.IdleAt()) {}
+  explicit StreamStopwatch(const Gpu& gpu) : gpu_(gpu), started_(gpu.IdleAt()) {}
 
-  void Stop() override { stopped_ = card_.IdleAt(); }
+  void Stop() override { stopped_ = gpu_.IdleAt(); }
 
   std::chrono::nanoseconds Elapsed() override {
     std::this_thread::sleep_until(stopped_);
@@ -34,72 +34,72 @@ class StreamStopwatch final : public Stopwatch {
   }
 
  private:
-  const Card& card_;
-  Card::TimePoint started_, stopped_;
+  const Gpu& gpu_;
+  Gpu::TimePoint started_, stopped_;
 };
 
 class SimulatedAccelerator final : public Accelerator {
  public:
-  explicit SimulatedAccelerator(Card& card) : card_(card) {}
+  explicit SimulatedAccelerator(Gpu& gpu) : gpu_(gpu) {}
 
   DeviceInfo Describe() const override {
-    return DescribeGpu(card_.index(), "Simulated card", card_.settings().capability,
-                        card_.settings().memory_bytes, kBuild);
+    return DescribeGpu(gpu_.index(), "Simulated GPU", gpu_.settings().capability,
+                       gpu_.settings().memory_bytes, kBuild);
   }
 
-  Capability capability() const override { return card_.settings().capability; }
+  Capability capability() const override { return gpu_.settings().capability; }
 
   c10::Device torch_device() const override {
-    return {c10::DeviceType::PrivateUse1, static_cast<c10::DeviceIndex>(card_.index())};
+    return {c10::DeviceType::PrivateUse1, static_cast<c10::DeviceIndex>(gpu_.index())};
   }
 
   void BindThread() override {
-    card_.CheckNotLost();
-    card_.panel().has_context = 1;
-    simulated::SetCurrentCard(card_.index());
+    gpu_.CheckNotLost();
+    gpu_.panel().has_context = 1;
+    simulated::SetCurrentGpu(gpu_.index());
   }
 
   at::Tensor Upload(const at::Tensor& host) override {
-    card_.panel().uploaded_bytes += static_cast<int64_t>(host.nbytes());
+    gpu_.panel().uploaded_bytes += static_cast<int64_t>(host.nbytes());
     return host.to(torch_device());
   }
 
   void Synchronize() override {
-    std::this_thread::sleep_until(card_.IdleAt());
-    card_.CheckNotLost();
+    std::this_thread::sleep_until(gpu_.IdleAt());
+    gpu_.CheckNotLost();
   }
 
   std::unique_ptr<Stopwatch> StartStopwatch() override {
-    return std::make_unique<StreamStopwatch>(card_);
+    return std::make_unique<StreamStopwatch>(gpu_);
   }
 
   std::optional<int64_t> BytesBeforeSpilling() override {
-    if (!card_.settings().wsl) return std::nullopt;
-    return card_.settings().memory_bytes - card_.panel().taken_bytes;
+    if (!gpu_.settings().wsl) return std::nullopt;
+    return gpu_.settings().memory_bytes - gpu_.panel().taken_bytes;
   }
 
   void LimitMemory(int64_t bytes) override {
-    card_.CheckNotLost();
-    card_.LimitMemory(bytes);
+    gpu_.CheckNotLost();
+    gpu_.LimitMemory(bytes);
   }
 
-  // Of all cards, as in LibTorch, so that a lost one fails it for the others. Like any call
+  // Of all GPUs, as in LibTorch, so that a lost one fails it for the others. Like any call
   // into CUDA, it makes a context on the calling thread's current one.
   void ReleaseCaches() override {
-    simulated::CurrentCard().panel().has_context = 1;
-    for (Card& card : Card::All()) card.ReleaseCache();
+    simulated::CurrentGpu().panel().has_context = 1;
+    for (Gpu& gpu : Gpu::All()) gpu.ReleaseCache();
   }
 
-  bool Responds() override { return !card_.lost(); }
+  bool Responds() override { return !gpu_.lost(); }
 
  private:
-  Card& card_;
+  Gpu& gpu_;
 };
 
-// A card's "stream" is the card itself.
-void* StreamOf(c10::Device device) { return &Card::All().at(device.index()); }
+// A GPU's "stream" is the GPU itself.
+void* StreamOf(c10::Device device) { return &Gpu::All().at(device.index()); }
 
-// What a card with a wrong kernel makes of the right result.
+// What a GPU with a wrong kernel makes of the right result.
 void Spoil(const kernels::NmsArgs& args) { std::iota(args.kept, args.kept + args.counts[0], 0); }
 
 void Spoil(const kernels::YoloArgs& args) {
@@ -114,13 +114,13 @@ void Spoil(const Args& /*args*/) {
 }
 
 template <typename Args>
-void PutOnCards(Op op, kernels::Kernel<Args>& kernel) {
+void PutOnGpus(Op op, kernels::Kernel<Args>& kernel) {
   kernel = [op, emulated = kernel](const Args& args, kernels::Context& context) {
-    Card& card = *static_cast<Card*>(context.stream());
-    card.BeginOperation();
-    if (card.settings().missing.contains(Name(op))) simulated::ThrowNoKernelImage();
+    Gpu& gpu = *static_cast<Gpu*>(context.stream());
+    gpu.BeginOperation();
+    if (gpu.settings().missing.contains(Name(op))) simulated::ThrowNoKernelImage();
     emulated(args, context);
-    if (card.settings().wrong.contains(Name(op))) Spoil(args);
+    if (gpu.settings().wrong.contains(Name(op))) Spoil(args);
   };
 }
 
@@ -129,21 +129,21 @@ void PutOnCards(Op op, kernels::Kernel<Args>& kernel) {
 AcceleratorScan FindAccelerators() {
   simulated::RegisterBackend();
   kernels::Table table = kernels::cuda::Kernels();
-  PutOnCards(Op::kLetterbox, table.letterbox);
-  PutOnCards(Op::kYoloDetect, table.yolo_detect);
-  PutOnCards(Op::kNms, table.nms);
-  PutOnCards(Op::kRoiAlign, table.roi_align);
-  PutOnCards(Op::kGenerateProposals, table.generate_proposals);
-  PutOnCards(Op::kCollectRpnProposals, table.collect_rpn_proposals);
-  PutOnCards(Op::kDistributeFpnProposals, table.distribute_fpn_proposals);
-  PutOnCards(Op::kBboxTransform, table.bbox_transform);
-  PutOnCards(Op::kBoxWithNmsLimit, table.box_with_nms_limit);
-  PutOnCards(Op::kBatchPermutation, table.batch_permutation);
+  PutOnGpus(Op::kLetterbox, table.letterbox);
+  PutOnGpus(Op::kYoloDetect, table.yolo_detect);
+  PutOnGpus(Op::kNms, table.nms);
+  PutOnGpus(Op::kRoiAlign, table.roi_align);
+  PutOnGpus(Op::kGenerateProposals, table.generate_proposals);
+  PutOnGpus(Op::kCollectRpnProposals, table.collect_rpn_proposals);
+  PutOnGpus(Op::kDistributeFpnProposals, table.distribute_fpn_proposals);
+  PutOnGpus(Op::kBboxTransform, table.bbox_transform);
+  PutOnGpus(Op::kBoxWithNmsLimit, table.box_with_nms_limit);
+  PutOnGpus(Op::kBatchPermutation, table.batch_permutation);
   ops::RegisterDeviceKernels(c10::DeviceType::PrivateUse1, table, StreamOf);
 
   AcceleratorScan scan;
-  for (Card& card : Card::All()) scan.found.push_back(std::make_unique<SimulatedAccelerator>(card));
-  if (scan.found.empty()) scan.why_none = "no simulated card was asked for";
+  for (Gpu& gpu : Gpu::All()) scan.found.push_back(std::make_unique<SimulatedAccelerator>(gpu));
+  if (scan.found.empty()) scan.why_none = "no simulated GPU was asked for";
   return scan;
 }
 

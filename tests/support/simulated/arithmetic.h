@@ -3,7 +3,7 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/core/stack.h>
 
-#include "tests/support/simulated/card.h"
+#include "tests/support/simulated/gpu.h"
 
 // Where a GPU's arithmetic differs from the CPU's. Every tensor here is on the host.
 namespace boxserve::simulated {
@@ -19,12 +19,12 @@ struct ConvolutionCall {
 };
 
 // As cuDNN would, plan cache included.
-at::Tensor Convolve(Card& card, const ConvolutionCall& call);
+at::Tensor Convolve(Gpu& gpu, const ConvolutionCall& call);
 
 // Rounds a matrix product's factors to TF32, if the process's flag lets cuBLAS.
-void RoundFactors(const Card& card, std::string_view op, torch::jit::Stack& arguments);
+void RoundFactors(const Gpu& gpu, std::string_view op, torch::jit::Stack& arguments);
 
-// Puts the result out by a tenth, if `op` is one of the card's wrong ones.
-void SpoilIfWrong(const Card& card, std::string_view op, torch::jit::Stack& results);
+// Puts the result out by a tenth, if `op` is one of the GPU's wrong ones.
+void SpoilIfWrong(const Gpu& gpu, std::string_view op, torch::jit::Stack& results);
 
 }  // namespace boxserve::simulated

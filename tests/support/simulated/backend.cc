@@ -33,19 +33,19 @@ constexpr c10::DispatchKeySet kKeys(c10::DispatchKey::PrivateUse1);
 
 thread_local c10::DeviceIndex current_index = 0;
 
-Card& CardOf(c10::Device device) {
+Gpu& GpuOf(c10::Device device) {
   const auto index = static_cast<uint8_t>(device.has_index() ? device.index() : current_index);
-  TORCH_CHECK(index < Card::All().size(), "CUDA error: invalid device ordinal");
-  return Card::All()[index];
+  TORCH_CHECK(index < Gpu::All().size(), "CUDA error: invalid device ordinal");
+  return Gpu::All()[index];
 }
 
 std::string CudaName(c10::Device device) {
-  return device.is_cpu() ? "cpu" : "cuda:" + std::to_string(CardOf(device).index());
+  return device.is_cpu() ? "cpu" : "cuda:" + std::to_string(GpuOf(device).index());
 }
 
 struct Guard final : c10::impl::NoOpDeviceGuardImpl<kType> {
   c10::Device getDevice() const override { return {kType, current_index}; }
-  void setDevice(c10::Device device) const override { SetCurrentCard(CardOf(device).index()); }
+  void setDevice(c10::Device device) const override { SetCurrentGpu(GpuOf(device).index()); }
   void uncheckedSetDevice(c10::Device device) const noexcept override {
     current_index = device.index();
   }
@@ -55,7 +55,7 @@ struct Guard final : c10::impl::NoOpDeviceGuardImpl<kType> {
     return before;
   }
   c10::DeviceIndex deviceCount() const noexcept override {
-    return static_cast<c10::DeviceIndex>(Card::All().size());
+    return static_cast<c10::DeviceIndex>(Gpu::All().size());
   }
 };
 
@@ -67,16 +67,16 @@ struct Hooks final : at::PrivateUse1HooksInterface {
 
 struct Allocator final : c10::Allocator {
   struct Block {
-    Card& card;
+    Gpu& gpu;
     int64_t bytes;
     void* data;
   };
 
   c10::DataPtr allocate(size_t bytes) override {
-    Card& card = CurrentCard();
-    if (bytes > 0) card.Allocate(static_cast<int64_t>(bytes));
-    auto* block = new Block{card, static_cast<int64_t>(bytes), c10::alloc_cpu(bytes)};
-    // A card's memory is not fresh. All ones are NaN, or -1, to whatever reads it before writing.
+    Gpu& gpu = CurrentGpu();
+    if (bytes > 0) gpu.Allocate(static_cast<int64_t>(bytes));
+    auto* block = new Block{gpu, static_cast<int64_t>(bytes), c10::alloc_cpu(bytes)};
+    // A GPU's memory is not fresh. All ones are NaN, or -1, to whatever reads it before writing.
     if (bytes > 0) std::memset(block->data, 0xFF, bytes);
     return {block->data, block, Free, {kType, current_index}};
   }
@@ -87,7 +87,7 @@ struct Allocator final : c10::Allocator {
 
   static void Free(void* context) {
     const std::unique_ptr<Block> block(static_cast<Block*>(context));
-    block->card.Free(block->bytes);
+    block->gpu.Free(block->bytes);
     c10::free_cpu(block->data);
   }
 };
@@ -122,7 +122,7 @@ Tensor OnHost(const Tensor& tensor) {
   return at::from_blob(tensor.data_ptr(), tensor.sizes(), tensor.strides(), options);
 }
 
-Tensor OnCard(const Tensor& host, c10::Device device) {
+Tensor OnGpu(const Tensor& host, c10::Device device) {
   if (!host.defined()) return host;
   Tensor tensor = at::empty_like(host, host.options().device(device));
   OnHost(tensor).copy_(host);
@@ -131,18 +131,18 @@ Tensor OnCard(const Tensor& host, c10::Device device) {
 
 Tensor CopyFrom(const Tensor& from, const Tensor& to, bool /*non_blocking*/) {
   for (const Tensor& side : {from, to}) {
-    if (!side.is_cpu()) CardOf(side.device()).BeginOperation();
+    if (!side.is_cpu()) GpuOf(side.device()).BeginOperation();
   }
-  if (to.is_cpu()) std::this_thread::sleep_until(CardOf(from.device()).IdleAt());
+  if (to.is_cpu()) std::this_thread::sleep_until(GpuOf(from.device()).IdleAt());
   OnHost(to).copy_(OnHost(from));
   return to;
 }
 
 void Begin(c10::Device device, std::string_view name) {
-  Card& card = CardOf(device);
-  card.BeginOperation();
+  Gpu& gpu = GpuOf(device);
+  gpu.BeginOperation();
   TORCH_CHECK_NOT_IMPLEMENTED(
-      !card.settings().missing.contains(name), "Could not run '", name,
+      !gpu.settings().missing.contains(name), "Could not run '", name,
       "' with arguments from the 'CUDA' backend. This could be because the operator doesn't exist "
       "for this backend.");
 }
@@ -165,7 +165,7 @@ c10::IValue MapTensors(const c10::IValue& value,
   return list;
 }
 
-c10::Device FindCard(const std::vector<c10::IValue>& arguments) {
+c10::Device FindGpu(const std::vector<c10::IValue>& arguments) {
   std::optional<c10::Device> found;
   for (const c10::IValue& argument : arguments) {
     if (!found && argument.isDevice() && !argument.toDevice().is_cpu()) found = argument.toDevice();
@@ -180,12 +180,12 @@ c10::Device FindCard(const std::vector<c10::IValue>& arguments) {
 void RunOnHost(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const c10::FunctionSchema& schema = op.schema();
   const std::vector<c10::IValue> given = torch::jit::pop(*stack, schema.arguments().size());
-  const c10::Device device = FindCard(given);
+  const c10::Device device = FindGpu(given);
   Begin(device, schema.name());
 
   std::vector<c10::IValue> hosted;
   for (const c10::IValue& argument : given) {
-    // CUDA moves the indices of x[indices] to the card by itself.
+    // CUDA moves the indices of x[indices] to the GPU by itself.
     const bool indices = argument.isOptionalTensorList();
     hosted.push_back(argument.isDevice() ? c10::Device(at::kCPU)
                                          : MapTensors(argument, [&](const Tensor& tensor) {
@@ -194,18 +194,18 @@ void RunOnHost(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
                                            }));
   }
   torch::jit::Stack results = hosted;
-  RoundFactors(CardOf(device), schema.name(), results);
+  RoundFactors(GpuOf(device), schema.name(), results);
   op.callBoxed(results);
-  SpoilIfWrong(CardOf(device), schema.name(), results);
+  SpoilIfWrong(GpuOf(device), schema.name(), results);
 
   for (size_t r = 0; r < results.size(); ++r) {
     const c10::AliasInfo* alias = schema.returns()[r].alias_info();
     if (alias == nullptr) {
       stack->push_back(
-          MapTensors(results[r], [&](const Tensor& host) { return OnCard(host, device); }));
+          MapTensors(results[r], [&](const Tensor& host) { return OnGpu(host, device); }));
       continue;
     }
-    TORCH_INTERNAL_ASSERT(alias->isWrite(), "the simulated card lacks the view ", schema.name());
+    TORCH_INTERNAL_ASSERT(alias->isWrite(), "the simulated GPU lacks the view ", schema.name());
     const auto written = std::ranges::find_if(schema.arguments(), [&](const c10::Argument& one) {
       return one.alias_info() != nullptr && *one.alias_info() == *alias;
     });
@@ -232,10 +232,10 @@ Tensor Convolution(const Tensor& input, const Tensor& weight, const std::optiona
                 ") and weight type (", tensor.dtype(), ") should be the same");
     return OnHost(tensor);
   };
-  return OnCard(Convolve(CardOf(device), {host(input), host(weight), host(bias.value_or(Tensor())),
-                                          stride, padding, dilation, transposed, output_padding,
-                                          groups, benchmark, allow_tf32}),
-                device);
+  return OnGpu(Convolve(GpuOf(device),
+                        {host(input), host(weight), host(bias.value_or(Tensor())), stride, padding,
+                         dilation, transposed, output_padding, groups, benchmark, allow_tf32}),
+               device);
 }
 
 Tensor Attention(const Tensor& query, const Tensor& key, const Tensor& value,
@@ -243,7 +243,7 @@ Tensor Attention(const Tensor& query, const Tensor& key, const Tensor& value,
                  std::optional<double> scale, bool grouped) {
   const c10::Device device = query.device();
   Begin(device, "aten::scaled_dot_product_attention");
-  const Card::Settings& settings = CardOf(device).settings();
+  const Gpu::Settings& settings = GpuOf(device).settings();
   const at::Context& context = at::globalContext();
   const bool ampere = settings.capability >= Capability{8, 0};
   const bool flash = context.userEnabledFlashSDP() && ampere && query.scalar_type() != at::kFloat;
@@ -258,9 +258,9 @@ Tensor Attention(const Tensor& query, const Tensor& key, const Tensor& value,
     return OnHost(tensor);
   };
   const auto host_mask = mask && mask->defined() ? std::optional(host(*mask)) : std::nullopt;
-  return OnCard(at::scaled_dot_product_attention(host(query), host(key), host(value), host_mask,
-                                                 dropout, causal, scale, grouped),
-                device);
+  return OnGpu(at::scaled_dot_product_attention(host(query), host(key), host(value), host_mask,
+                                                dropout, causal, scale, grouped),
+               device);
 }
 
 void Register() {
@@ -293,8 +293,8 @@ void RegisterBackend() {
   std::call_once(once, Register);
 }
 
-Card& CurrentCard() { return Card::All().at(current_index); }
+Gpu& CurrentGpu() { return Gpu::All().at(current_index); }
 
-void SetCurrentCard(int index) { current_index = static_cast<c10::DeviceIndex>(index); }
+void SetCurrentGpu(int index) { current_index = static_cast<c10::DeviceIndex>(index); }
 
 }  // namespace boxserve::simulated

@@ -1,14 +1,14 @@
 #pragma once
 
-#include "tests/support/simulated/card.h"
+#include "tests/support/simulated/gpu.h"
 
 namespace boxserve::simulated {
 
-// Makes the cards LibTorch's PrivateUse1 devices. Safe to repeat.
+// Makes the GPUs LibTorch's PrivateUse1 devices. Safe to repeat.
 void RegisterBackend();
 
-// The card that is current on the calling thread.
-Card& CurrentCard();
-void SetCurrentCard(int index);
+// The GPU that is current on the calling thread.
+Gpu& CurrentGpu();
+void SetCurrentGpu(int index);
 
 }  // namespace boxserve::simulated

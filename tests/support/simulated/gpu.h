@@ -9,10 +9,10 @@
 
 #include "core/devices/capability.h"
 
-// Simulated NVIDIA cards. docs/testing.md lists their settings; __init__.py drives them.
+// Simulated NVIDIA GPUs. docs/testing.md lists their settings; __init__.py drives them.
 namespace boxserve::simulated {
 
-// What changes while a card runs. It lies in a file that a test maps too, so that both sides see
+// What changes while a GPU runs. It lies in a file that a test maps too, so that both sides see
 // a change at once. __init__.py repeats the layout.
 struct Panel {
   std::atomic<int64_t> taken_bytes;        // By another program.
@@ -24,9 +24,9 @@ struct Panel {
   std::atomic<int64_t> reserved_bytes;  // Allocated or cached.
   std::atomic<int64_t> peak_bytes;
   std::atomic<int64_t> refused_allocations;
-  std::atomic<int64_t> spilled_bytes;   // The most that has lain in host memory at once.
+  std::atomic<int64_t> spilled_bytes;  // The most that has lain in host memory at once.
   std::atomic<int64_t> uploaded_bytes;
-  std::atomic<int64_t> has_context;     // Something has made CUDA set up this GPU.
+  std::atomic<int64_t> has_context;  // Something has made CUDA set up this GPU.
 
   // cuDNN's.
   std::atomic<int64_t> plans_built;
@@ -38,30 +38,30 @@ struct Panel {
   std::atomic<int64_t> tf32_convolutions;
 };
 
-// One card's memory and health. It throws what LibTorch's CUDA backend throws. Thread-safe.
-class Card {
+// One GPU's memory and health. It throws what LibTorch's CUDA backend throws. Thread-safe.
+class Gpu {
  public:
   struct Settings {
     Capability capability = {8, 6};
     int64_t memory_bytes = int64_t{8} << 30;
-    std::set<std::string, std::less<>> missing;  // Our operators and aten:: ones with no kernel.
-    std::set<std::string, std::less<>> wrong;    // Those that give wrong results.
+    std::set<std::string, std::less<>> missing;     // Our operators and aten:: ones with no kernel.
+    std::set<std::string, std::less<>> wrong;       // Those that give wrong results.
     std::chrono::milliseconds convolution_time{0};  // Of its own, which the host does not wait for.
-    bool tf32_truncates = false;  // It cuts bits off where others round.
-    bool mixes_batches = false;   // Its convolutions leak one image into the next.
-    bool mig = false;             // It is a MIG instance, which NVML says nothing of.
-    bool wsl = false;             // When full, it spills to host memory.
+    bool tf32_truncates = false;                    // It cuts bits off where others round.
+    bool mixes_batches = false;  // Its convolutions leak one image into the next.
+    bool mig = false;            // It is a MIG instance, which NVML says nothing of.
+    bool wsl = false;            // When full, it spills to host memory.
     bool fp16_nan = false;
     bool no_fused_attention = false;
     bool broken_cudnn = false;
-    bool contagious = false;  // Its loss poisons every card.
+    bool contagious = false;  // Its loss poisons every GPU.
     bool disguised = false;   // Its loss shows as a cuDNN failure.
   };
 
-  // The cards that BOXSERVE_SIMULATED_CARDS describes.
-  static std::deque<Card>& All();
+  // The GPUs that BOXSERVE_SIMULATED_GPUS describes.
+  static std::deque<Gpu>& All();
 
-  Card(int index, Settings settings, Panel& panel);
+  Gpu(int index, Settings settings, Panel& panel);
 
   int index() const { return index_; }
   const Settings& settings() const { return settings_; }

@@ -1,4 +1,4 @@
-#include "tests/support/simulated/card.h"
+#include "tests/support/simulated/gpu.h"
 
 #include <c10/util/Exception.h>
 #include <fcntl.h>
@@ -43,35 +43,35 @@ std::vector<std::string> Split(const std::string& text, char separator) {
   return parts;
 }
 
-Card::Settings Parse(const std::string& text) {
-  Card::Settings card;
+Gpu::Settings Parse(const std::string& text) {
+  Gpu::Settings gpu;
   for (const std::string& word : Split(text, ' ')) {
     const std::string key = word.substr(0, word.find('='));
     const std::string value = word.substr(std::min(key.size() + 1, word.size()));
     if (key == "capability") {
-      card.capability = {std::stoi(value), std::stoi(value.substr(value.find('.') + 1))};
+      gpu.capability = {std::stoi(value), std::stoi(value.substr(value.find('.') + 1))};
     } else if (key == "memory_mib") {
-      card.memory_bytes = std::stoll(value) << 20;
+      gpu.memory_bytes = std::stoll(value) << 20;
     } else if (key == "convolution_ms") {
-      card.convolution_time = std::chrono::milliseconds(std::stoi(value));
+      gpu.convolution_time = std::chrono::milliseconds(std::stoi(value));
     } else if (key == "missing" || key == "wrong") {
       const std::vector<std::string> names = Split(value, ',');
-      (key == "missing" ? card.missing : card.wrong).insert(names.begin(), names.end());
+      (key == "missing" ? gpu.missing : gpu.wrong).insert(names.begin(), names.end());
     } else {
-      const std::map<std::string, bool*> flags = {{"fp16_nan", &card.fp16_nan},
-                                                  {"no_fused_attention", &card.no_fused_attention},
-                                                  {"broken_cudnn", &card.broken_cudnn},
-                                                  {"contagious", &card.contagious},
-                                                  {"disguised", &card.disguised},
-                                                  {"tf32_truncates", &card.tf32_truncates},
-                                                  {"mixes_batches", &card.mixes_batches},
-                                                  {"mig", &card.mig},
-                                                  {"wsl", &card.wsl}};
-      TORCH_CHECK(flags.contains(key), "a simulated card has no setting '", key, "'");
+      const std::map<std::string, bool*> flags = {{"fp16_nan", &gpu.fp16_nan},
+                                                  {"no_fused_attention", &gpu.no_fused_attention},
+                                                  {"broken_cudnn", &gpu.broken_cudnn},
+                                                  {"contagious", &gpu.contagious},
+                                                  {"disguised", &gpu.disguised},
+                                                  {"tf32_truncates", &gpu.tf32_truncates},
+                                                  {"mixes_batches", &gpu.mixes_batches},
+                                                  {"mig", &gpu.mig},
+                                                  {"wsl", &gpu.wsl}};
+      TORCH_CHECK(flags.contains(key), "a simulated GPU has no setting '", key, "'");
       *flags.at(key) = true;
     }
   }
-  return card;
+  return gpu;
 }
 
 Panel* MapPanels(size_t count) {
@@ -86,55 +86,55 @@ Panel* MapPanels(size_t count) {
 
 }  // namespace
 
-std::deque<Card>& Card::All() {
+std::deque<Gpu>& Gpu::All() {
   // Never destroyed, since a static tensor may be freed later still.
-  static auto* const cards = [] {
-    const char* text = std::getenv("BOXSERVE_SIMULATED_CARDS");
+  static auto* const gpus = [] {
+    const char* text = std::getenv("BOXSERVE_SIMULATED_GPUS");
     const std::vector<std::string> lines = Split(text ? text : "capability=8.6", ';');
-    auto* made = new std::deque<Card>;
+    auto* made = new std::deque<Gpu>;
     Panel* panels = lines.empty() ? nullptr : MapPanels(lines.size());
     for (size_t i = 0; i < lines.size(); ++i) made->emplace_back(i, Parse(lines[i]), panels[i]);
     return made;
   }();
-  return *cards;
+  return *gpus;
 }
 
-Card::Card(int index, Settings settings, Panel& panel)
+Gpu::Gpu(int index, Settings settings, Panel& panel)
     : index_(index), settings_(std::move(settings)), panel_(panel) {}
 
-void Card::CheckNotLost() const {
+void Gpu::CheckNotLost() const {
   if (!lost_) return;
   TORCH_CHECK(!settings_.disguised, "cuDNN error: CUDNN_STATUS_EXECUTION_FAILED");
   ThrowCudaError(700, "cudaErrorIllegalAddress", "an illegal memory access was encountered");
 }
 
-void Card::WaitWhileHeld() {
+void Gpu::WaitWhileHeld() {
   if (panel_.held == 0) return;
   ++panel_.waiting;
   while (panel_.held != 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
   --panel_.waiting;
 }
 
-void Card::Enqueue(std::chrono::milliseconds work) { busy_until_ = IdleAt() + work; }
+void Gpu::Enqueue(std::chrono::milliseconds work) { busy_until_ = IdleAt() + work; }
 
-Card::TimePoint Card::IdleAt() const {
+Gpu::TimePoint Gpu::IdleAt() const {
   return std::max(busy_until_.load(), std::chrono::steady_clock::now());
 }
 
-void Card::BeginOperation() {
+void Gpu::BeginOperation() {
   panel_.has_context = 1;
   WaitWhileHeld();
   CheckNotLost();
   const int64_t last = panel_.lost_at_operation;
   if (++panel_.operations < last || last == 0) return;
-  for (Card& card : All()) {
-    if (&card == this || settings_.contagious) card.lost_ = true;
+  for (Gpu& gpu : All()) {
+    if (&gpu == this || settings_.contagious) gpu.lost_ = true;
   }
   CheckNotLost();
 }
 
-void Card::Allocate(int64_t bytes) {
-  WaitWhileHeld();  // A refusal would let a batch leave a card that is held.
+void Gpu::Allocate(int64_t bytes) {
+  WaitWhileHeld();  // A refusal would let a batch leave a GPU that is held.
   CheckNotLost();
   const std::scoped_lock lock(memory_mutex);
   const int64_t allocated = panel_.allocated_bytes;
@@ -164,12 +164,12 @@ void Card::Allocate(int64_t bytes) {
   panel_.peak_bytes = std::max<int64_t>(panel_.peak_bytes, allocated + bytes);
 }
 
-void Card::Free(int64_t bytes) noexcept {
+void Gpu::Free(int64_t bytes) noexcept {
   const std::scoped_lock lock(memory_mutex);
   panel_.allocated_bytes -= bytes;
 }
 
-void Card::ReleaseCache() {
+void Gpu::ReleaseCache() {
   const std::scoped_lock lock(memory_mutex);
   if (panel_.reserved_bytes > panel_.allocated_bytes) CheckNotLost();
   panel_.reserved_bytes = panel_.allocated_bytes.load();
