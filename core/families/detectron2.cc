@@ -3,6 +3,7 @@
 #include <array>
 
 #include "core/families/geometry.h"
+#include "core/families/labels.h"
 #include "core/families/tensors.h"
 #include "core/image/resize.h"
 
@@ -134,6 +135,19 @@ void ReadBakedThresholds(const Source& source, Style style, ModelSpec& spec) {
   }
 }
 
+// Its classifier has the background last, so a list with it first would shift every name by one.
+void RefuseBackgroundFirst(const Source& source, const std::vector<std::string>& labels) {
+  if (labels.empty() || !NamesBackground(labels.front())) return;
+  for (const std::string model : {"model.", "_wrapped_model."}) {
+    const auto columns = source.Attribute(model + "roi_heads.box_predictor.cls_score.bias");
+    if (columns != static_cast<double>(labels.size())) continue;
+    RefuseModel(
+        "The model has {} classes, but {} labels. Detectron2's class ids start at 0 with the first "
+        "object, so leave the background out of `labels`.",
+        labels.size() - 1, labels.size());
+  }
+}
+
 }  // namespace
 
 std::unique_ptr<Family> RecogniseDetectron2(Source& source, const ModelConfig& config, bool named) {
@@ -151,6 +165,7 @@ std::unique_ptr<Family> RecogniseDetectron2(Source& source, const ModelConfig& c
   } else {
     return nullptr;
   }
+  if (config.labels) RefuseBackgroundFirst(source, *config.labels);
   auto family = std::make_unique<Detectron2>(style, wants_list, config);
   ReadBakedThresholds(source, style, family->spec);
   family->own_limit =

@@ -122,6 +122,11 @@ std::unique_ptr<Family> RecogniseDetr(Source& source, const ModelConfig& config,
           "The model's output has DETR's shapes, but its boxes are not fractions of the image. "
           "docs/models.md lists what is served.");
     }
+    if (tensors[0].min().item<float>() >= 0 && tensors[0].max().item<float>() <= 1) {
+      RefuseModel(
+          "The model's output has DETR's shapes, but holds probabilities where logits belong. "
+          "Export it without its softmax, as `boxserve-models export` does.");
+    }
     if (!named && !LastClassIsNothing(source, tensors[0])) {
       RefuseModel(
           "The model's output has DETR's shapes, but its last class does not win on a blank "

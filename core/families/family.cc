@@ -38,10 +38,14 @@ constexpr auto kLookalikes = std::to_array<Lookalike>({
     {"YOLOX", "YOLOX"},
     {"Yolox", "YOLOX"},
     {"OBB", "a model of oriented boxes"},
-    {"ConditionalD", kSigmoidDetr},
+    {"ConditionalDetr", kSigmoidDetr},
+    {"ConditionalDETR", kSigmoidDetr},
     {"DeformableDetr", kSigmoidDetr},
     {"DeformableDETR", kSigmoidDetr},
     {"DabDetr", kSigmoidDetr},
+    {"DABDETR", kSigmoidDetr},
+    {"RfDetr", kSigmoidDetr},
+    {"RFDETR", kSigmoidDetr},
     {"LWDETR", kSigmoidDetr},
     {"LwDetr", kSigmoidDetr},
 });
@@ -52,6 +56,16 @@ void RefuseLookalikes(const Source& source) {
     RefuseModel("The file was built from {}, which is not served. docs/models.md lists what is.",
                 other.description);
   }
+}
+
+// Whatever family is named: its tuple of boxes, labels and scores would pass for Detectron2's.
+void RefuseWrappedTorchvision(const Source& source) {
+  const bool bare = source.signature.gives == Signature::Gives::kLossesAndRecordList;
+  if (bare || !source.facts.HasClass("GeneralizedRCNNTransform")) return;
+  RefuseModel(
+      "This is a torchvision detector that was traced or wrapped, as {}. Save the bare model, "
+      "with `torch.jit.script(model.eval())`, or use `boxserve-models export`.",
+      source.signature.text);
 }
 
 void CheckFamilyName(const std::string& name) {
@@ -104,6 +118,7 @@ std::shared_ptr<const Family> RecogniseFamily(Source& source, const ModelConfig&
   const std::string named = config.family.value_or(source.metadata.family);
   if (!named.empty()) CheckFamilyName(named);
   RefuseLookalikes(source);
+  RefuseWrappedTorchvision(source);
   for (const FamilyEntry& entry : kFamilies) {
     if (!named.empty() && named != entry.name) continue;
     std::unique_ptr<Family> family = entry.recognise(source, config, !named.empty());

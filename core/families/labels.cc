@@ -5,17 +5,14 @@
 #include "core/base/error.h"
 
 namespace boxserve {
-namespace {
 
-// "0" is what a map from class ids gives the background by leaving it out.
 bool NamesBackground(const std::string& label) {
+  // "0" is what a map from class ids gives the background by leaving it out.
   static const std::regex kNames(R"([\W_]*(background|bg|back.?ground.?class|n/a|none|0)[\W_]*)",
                                  std::regex::icase);
   constexpr size_t kLongest = 32;
   return label.size() <= kLongest && std::regex_match(label, kNames);
 }
-
-}  // namespace
 
 std::vector<std::string> LabelsByClass(std::vector<std::string> labels, int class_count,
                                        bool first_is_background) {
@@ -26,6 +23,12 @@ std::vector<std::string> LabelsByClass(std::vector<std::string> labels, int clas
                 "The model has {} classes, but {} labels. Give one for each class as `labels` in "
                 "its YAML.",
                 class_count, given);
+  }
+  if (class_count == 91 && (given == 80 || given == 81)) {
+    throw Error(Code::kFailedPrecondition,
+                "The model has 91 classes, as COCO has ids, but {} labels, as it has names. Give "
+                "all 91 as `labels` in its YAML, with the background and the unused ids.",
+                given);
   }
   // A list that starts at the background lines up with the ids, wherever it ends.
   if (NamesBackground(labels.front()) || given > class_count) return labels;

@@ -126,7 +126,7 @@ int CountTorchvisionClasses(const Source& source) {
         "head.classification_head.num_columns"}) {
     if (const auto count = source.Attribute(path)) return static_cast<int>(*count);
   }
-  return 0;
+  return source.facts.softmax_classes.value_or(0);  // A frozen file has no attributes.
 }
 
 // MultiScaleRoIAlign works out each level's scale from the first image that it sees, and keeps it.
@@ -163,11 +163,7 @@ std::unique_ptr<Family> RecogniseTorchvision(Source& source, const ModelConfig& 
                                              bool /*named*/) {
   if (source.signature.takes != Signature::Takes::kTensorList ||
       source.signature.gives != Signature::Gives::kLossesAndRecordList) {
-    if (!source.facts.HasClass("GeneralizedRCNNTransform")) return nullptr;
-    RefuseModel(
-        "This is a torchvision detector that was traced or wrapped, as {}. Save the bare model, "
-        "with `torch.jit.script(model.eval())`, or use `boxserve-models export`.",
-        source.signature.text);
+    return nullptr;
   }
   const ShortestEdge sizing = ApplySizes(source, config);
   auto family = std::make_unique<Torchvision>(config.color.value_or(Color::kRgb), sizing);

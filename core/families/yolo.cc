@@ -224,6 +224,13 @@ class Yolo : public Family {
 
 std::unique_ptr<Family> RecogniseYolo(Source& source, const ModelConfig& config, bool named) {
   if (source.signature.takes != Signature::Takes::kTensor) return nullptr;
+  if (source.facts.calls_roi_align && !named) {
+    RefuseModel(
+        "This is a two-stage detector that was traced or wrapped, as {}. If it is torchvision's, "
+        "save the bare model, with `torch.jit.script(model.eval())`. If it is Detectron2's, put "
+        "`family: detectron2` in its YAML.",
+        source.signature.text);
+  }
   const YoloHead head = FindYoloHead(source, config, named);
   auto yolo = std::make_unique<Yolo>(head, config.color.value_or(Color::kRgb));
   if (head.kind == Kind::kBuiltInNms) {

@@ -46,9 +46,10 @@ bool CountClasses(const at::Tensor& channels, YoloHead& head) {
 // How many anchors each cell has, if `anchors` fill the grids of consecutive strides. Otherwise 0.
 int AnchorsPerCell(int64_t anchors, Size input) {
   constexpr int kFinest = 4;
+  constexpr int kCoarsestFirst = 32;
   constexpr int kCoarsest = 128;
   for (const int each : {1, 2, 3, 5, 6}) {
-    for (int first = kFinest; first <= kCoarsest; first *= 2) {
+    for (int first = kFinest; first <= kCoarsestFirst; first *= 2) {
       int64_t cells = 0;
       for (int stride = first; stride <= kCoarsest; stride *= 2) {
         cells +=
@@ -60,79 +61,111 @@ int AnchorsPerCell(int64_t anchors, Size input) {
   return 0;
 }
 
-// Decoded centres follow their cells, so each quarter of the input has its share. Offsets within a
-// cell, and fractions of the image, all lie in the first.
+// Offsets within a cell, and fractions of the image, all lie near the origin.
+bool CentresArePixels(const at::Tensor& channels, Size input) {
+  return channels[0].mean().item<double>() > input.width / 8.0 &&
+         channels[1].mean().item<double>() > input.height / 8.0;
+}
+
+// Anchors come in the order of their cells, so each lies near the last. Queries lie anywhere.
 bool CentresFollowGrid(const at::Tensor& channels, Size input) {
-  const at::Tensor left = channels[0].lt(input.width / 2);
-  const at::Tensor upper = channels[1].lt(input.height / 2);
-  const std::array quarters = {left & upper, left & ~upper, ~left & upper, ~left & ~upper};
-  return std::ranges::all_of(quarters, [](const at::Tensor& in) { return Share(in) > 0.1; });
+  return Share(channels[0].diff().abs().lt(input.width / 4)) > 0.8 ||
+         Share(channels[1].diff().abs().lt(input.height / 4)) > 0.8;
 }
 
-// Most boxes are smaller than their distance from the origin, so sizes are seldom above centres.
+double ShareOfOrderedCorners(const at::Tensor& channels) {
+  return Share(channels[2].ge(channels[0]) & channels[3].ge(channels[1]));
+}
+
+// On a small input, sizes may all be above their centres too. But they do not rise with them.
 bool HoldsCorners(const at::Tensor& channels) {
-  return Share(channels[2].ge(channels[0]) & channels[3].ge(channels[1])) > 0.95;
+  const auto correlation = channels.slice(0, 0, 3, 2).corrcoef()[0][1].item<double>();
+  return ShareOfOrderedCorners(channels) > 0.95 && correlation > 0.3;
 }
 
-// Corners in pixels, and then a score and a class id. RT-DETR's rows hold fractions of the image.
+// Corners in pixels, and then a score and a class id. RT-DETR's rows hold centres and sizes, in
+// fractions of the image. A head that regresses its sides freely may invert some of its boxes.
 bool HoldsDetections(const at::Tensor& rows) {
   const at::Tensor columns = rows.t();
-  return columns.slice(0, 0, 4).max().item<float>() > 2 &&
+  return columns.slice(0, 0, 4).max().item<float>() > 2 && ShareOfOrderedCorners(columns) > 0.5 &&
+         LeadingProbabilities(columns.slice(0, 4, 5)) == 1 &&
          columns[5].eq(columns[5].round()).all().item<bool>();
 }
 
-bool BuiltAsYolov7(const GraphFacts& facts) {
-  constexpr std::array kOwnLayers = {"IDetect", "IAuxDetect", "SPPCSPC", "ImplicitA", "MP", "SP"};
-  return std::ranges::any_of(kOwnLayers,
-                             [&](const char* name) { return facts.classes.contains(name); });
-}
+enum class Lineage { kUnknown, kYolov5, kYolov7, kAnchorFree };
 
-bool BuiltAsYolov5(const Source& source) {
-  return source.facts.HasClass("C3") || source.facts.HasClass("BottleneckCSP");
+// Heads say more than backbones, whose blocks every generation borrows from the others.
+Lineage LineageOf(const GraphFacts& facts) {
+  const auto has_any = [&](std::initializer_list<const char*> names) {
+    return std::ranges::any_of(names, [&](const char* one) { return facts.classes.contains(one); });
+  };
+  if (has_any({"IDetect", "IAuxDetect", "IKeypoint", "ImplicitA"})) return Lineage::kYolov7;
+  if (has_any({"DFL"}) || facts.modules.contains("ultralytics.nn.modules.head")) {
+    return Lineage::kAnchorFree;
+  }
+  if (has_any({"C3", "BottleneckCSP"})) return Lineage::kYolov5;
+  if (has_any({"SPPCSPC", "MP", "SP"})) return Lineage::kYolov7;
+  return Lineage::kUnknown;
 }
 
 // With one class, neither YOLOv5 nor YOLOv7 trains the class score. YOLOv5's stays near 1, and is
 // multiplied in. YOLOv7's decays to a half, and is ignored.
-Scoring ScoringOfOneClass(const Source& source, const at::Tensor& class_scores) {
-  if (BuiltAsYolov7(source.facts)) return Scoring::kObjectness;
-  const auto lowest = class_scores.min().item<float>();
-  const auto highest = class_scores.max().item<float>();
-  const bool untrained = highest - lowest < 0.1F && highest < 0.9F;
-  if (!untrained || BuiltAsYolov5(source)) return Scoring::kObjectnessTimesClass;
+Scoring ScoringOfOneClass(Lineage lineage, const at::Tensor& class_scores) {
+  if (lineage == Lineage::kYolov7) return Scoring::kObjectness;
+  const bool decayed = (class_scores.gt(0.2) & class_scores.lt(0.9)).all().item<bool>();
+  if (!decayed || lineage == Lineage::kYolov5) return Scoring::kObjectnessTimesClass;
   RefuseModel(
       "The model's one class scores about {:.2f} everywhere, and the file does not show whether "
       "that counts. Put `scoring: objectness` in its YAML for a YOLOv7, or `scoring: "
       "objectness_times_class` for a YOLOv5.",
-      highest);
+      class_scores.mean().item<float>());
 }
+
+// YOLOv6 has no objectness, and writes ones in its place.
+bool ObjectnessIsOne(const at::Tensor& channels) { return channels[4].eq(1).all().item<bool>(); }
 
 // Whether a dense head is known to take RGB from 0 to 1, and to be read as its shape suggests.
-// YOLOX, and an anchor-free head that has been transposed, both look like a YOLOv5 with one anchor.
-bool IsEvidentlyYolo(const Source& source, const at::Tensor& channels, const YoloHead& head) {
+// YOLOX looks like a YOLOv5 with one anchor, and a transposed YOLOv5 like a YOLOv8 with three.
+bool IsEvidentlyYolo(Lineage lineage, const at::Tensor& channels, const YoloHead& head) {
+  if (!CentresFollowGrid(channels, head.input_size)) return false;
   const int per_cell = AnchorsPerCell(channels.size(1), head.input_size);
-  if (head.kind == Kind::kAnchorFree) return per_cell > 0;
-  const bool yolov6 = per_cell == 1 && channels[4].eq(1).all().item<bool>();
-  return per_cell > 1 || yolov6 || BuiltAsYolov5(source) || BuiltAsYolov7(source.facts);
+  if (head.kind == Kind::kAnchorFree) return per_cell == 1 || lineage == Lineage::kAnchorFree;
+  return per_cell > 1 || ObjectnessIsOne(channels) || lineage != Lineage::kUnknown;
 }
 
-void ReadDenseLayout(const Source& source, bool named, const c10::IValue& output, YoloHead& head) {
+// Read the other way round, its first class would be taken for an objectness, or the reverse.
+bool IsTransposed(Lineage lineage, const at::Tensor& channels, const YoloHead& head) {
+  const int per_cell = AnchorsPerCell(channels.size(1), head.input_size);
+  if (head.kind == Kind::kAnchorFree) return per_cell == 3 && lineage != Lineage::kAnchorFree;
+  return lineage == Lineage::kAnchorFree && per_cell == 1 && !ObjectnessIsOne(channels);
+}
+
+void ReadDenseLayout(Lineage lineage, bool named, const c10::IValue& output, YoloHead& head) {
   const at::Tensor first = TensorsIn(output)[0][0];
   const bool anchor_free = head.classes > 0 ? first.size(0) == 4 + head.classes + head.extras()
                                             : first.size(0) < first.size(1);
+  // Labels in the file show whether there is an objectness, by the number of channels.
+  const bool channels_are_known = head.classes > 0;
   head.kind = anchor_free ? Kind::kAnchorFree : Kind::kAnchorBased;
   const at::Tensor channels = anchor_free ? first : first.t();
   if (!CountClasses(channels, head)) RefuseLayout(head, output, kUndecoded);
-  if (!CentresFollowGrid(channels, head.input_size) || HoldsCorners(channels)) {
+  if (!CentresArePixels(channels, head.input_size) || HoldsCorners(channels)) {
     RefuseLayout(head, output,
                  "whose boxes are not the centres and sizes in pixels that a YOLO gives. YOLOX "
                  "and RT-DETR are not served. Export a YOLO with `boxserve-models export`.");
   }
-  if (!named && !IsEvidentlyYolo(source, channels, head)) {
+  if (!channels_are_known && IsTransposed(lineage, channels, head)) {
     RefuseLayout(head, output,
-                 "which a YOLO may give, but so do YOLOX and others that are fed and read in "
-                 "other ways, and are not served. If it takes RGB from 0 to 1, and gives each "
-                 "box's centre and size, any objectness and then its class scores, put `family: "
-                 "yolo` in its YAML.");
+                 "which is a YOLO's output with its last two axes swapped. Export it as its own "
+                 "library returns it, or with `boxserve-models export`.");
+  }
+  if (!named && !IsEvidentlyYolo(lineage, channels, head)) {
+    RefuseLayout(head, output,
+                 fmt::format("which a YOLO may give, but so do YOLOX and others that are fed and "
+                             "read in other ways, and are not served. If it takes RGB from 0 to 1, "
+                             "and gives each box's centre and size, {} objectness and then its "
+                             "class scores, put `family: yolo` in its YAML.",
+                             anchor_free ? "no" : "an"));
   }
 }
 
@@ -150,6 +183,7 @@ void ReadYoloLayout(const Source& source, const ModelConfig& config, bool named,
   head.classes = static_cast<int>(source.metadata.labels.size());
 
   const at::Tensor first = tensors[0][0];
+  const Lineage lineage = LineageOf(source.facts);
   const bool selects = source.facts.calls_nms || source.facts.calls_top_k;
   if (selects && first.size(1) == 6 + head.extras()) {
     head.kind = source.facts.calls_nms ? Kind::kBuiltInNms : Kind::kEndToEnd;
@@ -161,7 +195,7 @@ void ReadYoloLayout(const Source& source, const ModelConfig& config, bool named,
                    "YOLO gives. RT-DETR is not served.");
     }
   } else {
-    ReadDenseLayout(source, named, output, head);
+    ReadDenseLayout(lineage, named, output, head);
   }
 
   if (config.scoring && head.kind != Kind::kAnchorBased) {
@@ -172,7 +206,7 @@ void ReadYoloLayout(const Source& source, const ModelConfig& config, bool named,
                 head.classes);
   }
   if (head.kind == Kind::kAnchorBased && head.classes == 1) {
-    head.scoring = config.scoring ? *config.scoring : ScoringOfOneClass(source, first.select(1, 5));
+    head.scoring = config.scoring ? *config.scoring : ScoringOfOneClass(lineage, first.select(1, 5));
   }
 }
 

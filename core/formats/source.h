@@ -36,6 +36,9 @@ struct GraphFacts {
   std::optional<double> nms_iou;
   std::optional<int> most_detections;
 
+  // How many classes its last softmax is over, if the layer before it has constant weights.
+  std::optional<int> softmax_classes;
+
   // The Python classes that it was built from, and their modules, such as "Detect" and
   // "ultralytics.nn.modules.head". A file that was frozen before it was saved keeps only its root.
   std::string root_class;

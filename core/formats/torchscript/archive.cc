@@ -4,6 +4,7 @@
 #include <zip.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <cstring>
 #include <fstream>
@@ -49,6 +50,16 @@ std::string FirstBytes(const fs::path& file) {
   return bytes;
 }
 
+// LibTorch reads nothing from a member that is marked as a folder, and reports no error.
+bool HidesItsBytes(zip_t* archive, zip_uint64_t index) {
+  constexpr zip_uint32_t kDosFolder = 0x10;
+  zip_uint32_t attributes = 0;
+  zip_stat_t stat = {};
+  zip_file_get_external_attributes(archive, index, 0, nullptr, &attributes);
+  zip_stat_index(archive, index, 0, &stat);
+  return (attributes & kDosFolder) != 0 && stat.size > 0;
+}
+
 // LibTorch ignores an archive's checksums, and would load damaged weights, or believe a damaged
 // size. libzip compares each member's as it reaches its end.
 void RequireChecksums(const fs::path& file) {
@@ -61,10 +72,28 @@ void RequireChecksums(const fs::path& file) {
         zip_fopen_index(archive.get(), index, 0), zip_fclose);
     zip_int64_t read = member ? 1 : -1;
     while (read > 0) read = zip_fread(member.get(), chunk.data(), chunk.size());
-    if (read == 0) continue;
+    if (read == 0 && !HidesItsBytes(archive.get(), index)) continue;
     const char* name = zip_get_name(archive.get(), index, ZIP_FL_ENC_RAW);
     Refuse(file, "is damaged: its part {} does not match its checksum. Copy it again.",
            Quoted(name != nullptr ? name : ""));
+  }
+}
+
+// No checksum covers a member's name, and metadata under a damaged one would just be missed. But
+// each name is written twice: in the archive's directory, and before the member's bytes.
+void RequireNames(const fs::path& file, const std::vector<std::string>& records) {
+  constexpr size_t kNameLengthAt = 26;
+  PyTorchStreamReader reader(file.native());
+  std::ifstream stream(file, std::ios::binary);
+  for (const std::string& record : records) {
+    std::array<char, 30> header{};
+    stream.seekg(static_cast<std::streamoff>(reader.getRecordHeaderOffset(record)));
+    stream.read(header.data(), std::ssize(header));
+    const auto byte = [&](size_t at) { return static_cast<unsigned char>(header.at(at)); };
+    std::string name(byte(kNameLengthAt) + 256 * byte(kNameLengthAt + 1), '\0');
+    stream.read(name.data(), std::ssize(name));
+    if (name.ends_with("/" + record)) continue;
+    Refuse(file, "is damaged: its part {} has two names. Copy it again.", Quoted(record));
   }
 }
 
@@ -97,7 +126,11 @@ void RequireIntactTorchScript(const fs::path& file) {
     Refuse(file, "is cut short or damaged, or is a zip file of another kind. Copy it again.");
   }
   const auto has = [&](std::string_view record) { return std::ranges::count(records, record) > 0; };
-  if (has("constants.pkl")) return RequireChecksums(file);
+  if (has("constants.pkl")) {
+    RequireChecksums(file);
+    RequireNames(file, records);
+    return;
+  }
   if (has("archive_format") || has("serialized_exported_program.json")) {
     Refuse(file, "is a torch.export program, not TorchScript. Run {}.", ExportCommand(file));
   }

@@ -52,6 +52,15 @@ std::optional<int> SliceOfKept(const jit::Node* node) {
   return static_cast<int>(end->toInt());
 }
 
+std::optional<int> ClassesOfSoftmax(const jit::Node* node) {
+  if (!IsOneOf(node, {"aten::softmax"})) return std::nullopt;
+  const jit::Node* layer = node->input(0)->node();
+  if (!IsOneOf(layer, {"aten::linear"})) return std::nullopt;
+  const std::optional<c10::IValue> weight = ConstantArgument(layer, "weight");
+  if (!weight || !weight->isTensor()) return std::nullopt;
+  return static_cast<int>(weight->toTensor().size(0));
+}
+
 bool IsTrue(const std::optional<c10::IValue>& value) {
   return value && value->isBool() && value->toBool();
 }
@@ -90,6 +99,7 @@ GraphFacts ReadFacts(const jit::Module& module, const GraphPtr& graph) {
     facts.calls_top_k |= IsOneOf(node, {"aten::topk"});
     facts.calls_roi_align |= IsOneOf(node, {"torchvision::roi_align", "_caffe2::RoIAlign"});
     if (IsOneOf(node, {"aten::gt"})) ReadFloat(node, "other", facts.score_threshold);
+    if (const auto classes = ClassesOfSoftmax(node)) facts.softmax_classes = classes;
     if (const auto most = SliceOfKept(node)) facts.most_detections = most;
     if (IsOneOf(node, {"torchvision::nms"})) {
       facts.most_detections.reset();
@@ -108,17 +118,26 @@ GraphFacts ReadFacts(const jit::Module& module, const GraphPtr& graph) {
   return facts;
 }
 
-bool TracedInTraining(const GraphPtr& graph) {
-  return std::ranges::any_of(AllNodes(graph->block()), [](const jit::Node* node) {
+bool DependsOnChanceOrBatch(const GraphPtr& graph) {
+  // Not inside branches, where a scripted model keeps what it does only in training.
+  const auto nodes = graph->nodes();
+  return std::any_of(nodes.begin(), nodes.end(), [](const jit::Node* node) {
     if (IsOneOf(node, {"aten::batch_norm"})) {
       // Without running statistics, it uses the batch's in either mode.
       return IsTrue(ConstantArgument(node, "training")) &&
              !Argument(node, "running_mean")->mustBeNone();
     }
-    if (!IsOneOf(node, {"aten::dropout", "aten::dropout_", "aten::feature_dropout"})) return false;
-    std::optional<double> rate;
-    ReadFloat(node, "p", rate);
-    return IsTrue(ConstantArgument(node, "train")) && rate > 0;
+    if (IsOneOf(node, {"aten::dropout", "aten::dropout_", "aten::feature_dropout",
+                       "aten::feature_dropout_", "aten::alpha_dropout"})) {
+      std::optional<double> rate;
+      ReadFloat(node, "p", rate);
+      return IsTrue(ConstantArgument(node, "train")) && rate > 0;
+    }
+    // Comparing two runs would miss a coin that fell the same way twice.
+    return IsOneOf(node, {"aten::rand", "aten::rand_like", "aten::randn", "aten::randn_like",
+                          "aten::randint", "aten::randperm", "aten::bernoulli", "aten::bernoulli_",
+                          "aten::multinomial", "aten::uniform_", "aten::normal_"}) &&
+           node->hasUses();
   });
 }
 

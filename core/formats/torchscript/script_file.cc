@@ -80,10 +80,10 @@ class ScriptFile final : public Source {
     } catch (const std::exception& error) {
       ExplainLoadFailure(file, error);
     }
-    if (TracedInTraining(graph_)) {
+    if (DependsOnChanceOrBatch(graph_)) {
       throw Error(Code::kFailedPrecondition,
-                  "{} was traced in training mode, so its boxes would depend on chance and on "
-                  "other images. Call model.eval(), and export it again.",
+                  "{} was traced in training mode or draws random numbers, so its boxes would "
+                  "depend on chance or on other images. Call model.eval(), and export it again.",
                   Quoted(file.filename().native()));
     }
     metadata = ParseMetadata(extras["config.txt"], extras["boxserve.json"]);
