@@ -40,13 +40,19 @@ void AddModelGauges(Registry& registry, const std::vector<ModelInfo>& models) {
                          "1 if a model serves its previous file because its new one failed.");
   auto& depths =
       AddGauge(registry, "boxserve_queue_depth", "A model's accepted and unanswered requests.");
+  auto& memory = AddGauge(registry, "boxserve_model_memory_bytes",
+                          "The host memory that a model holds; 0 while it is not loaded.");
+  auto& stuck = AddGauge(registry, "boxserve_model_stuck_runs",
+                         "A model's runs that stalled and cannot be stopped.");
   for (const ModelInfo& model : models) {
     const std::string name = ValidUtf8(model.name);
     for (const auto state : {ModelState::kLoading, ModelState::kReady, ModelState::kFailed}) {
       states.Add({{"model", name}, {"state", std::string(Name(state))}}).Set(model.state == state);
     }
-    stale.Add({{"model", name}}).Set(model.state == ModelState::kReady && !model.error.empty());
+    stale.Add({{"model", name}}).Set(model.stale);
     depths.Add({{"model", name}}).Set(model.queue_depth);
+    memory.Add({{"model", name}}).Set(static_cast<double>(model.memory_bytes));
+    stuck.Add({{"model", name}}).Set(model.stuck_runs);
   }
 }
 
@@ -72,6 +78,10 @@ struct Metrics::Families {
                                           "Steps taken so that a device could not fail a request.");
   Family<Counter>& loads =
       AddCounter(registry, "boxserve_model_loads_total", "Loads and reloads of a model.");
+  Family<Counter>& evictions = AddCounter(registry, "boxserve_model_evictions_total",
+                                          "Times that a model was unloaded to make room.");
+  Family<Counter>& stalls = AddCounter(registry, "boxserve_model_stalls_total",
+                                       "Runs that were given up because they took too long.");
   Family<Histogram>& stages = AddHistogram(registry, "boxserve_stage_seconds",
                                            "Time that served requests spent in each stage.");
   Family<Histogram>& batches =
@@ -105,6 +115,19 @@ void Metrics::OnModelLoad(std::string_view model, bool succeeded) {
   ++events_;
   families_->loads.Add({{"model", ValidUtf8(model)}, {"result", succeeded ? "ok" : "failed"}})
       .Increment();
+  // Prometheus sees the first of a rare event as an increase only if its series began at zero.
+  families_->evictions.Add({{"model", ValidUtf8(model)}});
+  families_->stalls.Add({{"model", ValidUtf8(model)}});
+}
+
+void Metrics::OnStall(std::string_view model) {
+  families_->stalls.Add({{"model", ValidUtf8(model)}}).Increment();
+}
+
+void Metrics::OnModelFreed(std::string_view model, bool evicted) {
+  ++events_;
+  ++models_freed_;
+  if (evicted) families_->evictions.Add({{"model", ValidUtf8(model)}}).Increment();
 }
 
 void Metrics::OnRequest(std::string_view protocol, const Outcome& outcome) {
@@ -140,7 +163,7 @@ std::string Metrics::Scrape(const Engine& engine, const ServerGauges& server) co
   const Engine::Load load = engine.InFlight();
   set("boxserve_ready", "1 if the server asks for traffic.", server.ready);
   set("boxserve_requests_in_flight", "Requests accepted and not yet answered.", load.requests);
-  set("boxserve_bytes_in_flight", "Image bytes that those requests hold.", load.bytes);
+  set("boxserve_bytes_in_flight", "Bytes that those requests hold.", load.bytes);
   set("boxserve_pixels_in_flight", "Pixels that those requests hold.", load.pixels);
   set("boxserve_open_streams", "DetectStream calls in progress.", server.open_streams);
   auto& uploads = AddGauge(now, "boxserve_upload_bytes", "Room held by large requests arriving.");

@@ -27,18 +27,22 @@ class Metrics : public Observer {
   void OnBatch(std::string_view model, std::string_view device, int size) override;
   void OnFallback(std::string_view model, const Fallback& step) override;
   void OnModelLoad(std::string_view model, bool succeeded) override;
+  void OnStall(std::string_view model) override;
+  void OnModelFreed(std::string_view model, bool evicted) override;
   void OnRequest(std::string_view protocol, const Outcome& outcome);
 
   // The text exposition format. Gauges are read now, so a removed model leaves none behind.
   std::string Scrape(const Engine& engine, const ServerGauges& server) const;
 
-  // Grows with every request and model load.
+  // Grows with every request, and every model that is loaded or freed.
   uint64_t events() const { return events_; }
+  uint64_t models_freed() const { return models_freed_; }
 
  private:
   struct Families;
   std::unique_ptr<Families> families_;
   std::atomic<uint64_t> events_ = 0;
+  std::atomic<uint64_t> models_freed_ = 0;
 };
 
 }  // namespace boxserve

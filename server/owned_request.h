@@ -10,7 +10,7 @@ namespace boxserve {
 
 // What every protocol translates to: a Request, and the bytes that its image borrows.
 struct OwnedRequest {
-  // Points the image of `described` at `bytes`.
+  // Points the image of `described` at `bytes`, and counts what it holds besides.
   OwnedRequest(Request described, std::string bytes)
       : request(std::move(described)),
         image_bytes(std::make_shared<const std::string>(std::move(bytes))) {
@@ -18,6 +18,10 @@ struct OwnedRequest {
       raw->pixels = *image_bytes;
     } else {
       request.image = EncodedImage{*image_bytes};
+    }
+    request.other_bytes = std::ssize(request.model) + std::ssize(request.id);
+    for (const std::string& label : request.labels) {
+      request.other_bytes += static_cast<int64_t>(sizeof(std::string) + label.size());
     }
   }
 

@@ -89,6 +89,7 @@ std::optional<Error> Pipeline::CheckSize(uint64_t image_bytes) const {
 }
 
 std::optional<std::string> Pipeline::LivenessFailure() const {
+  if (auto reason = engine_.ReasonToRestart()) return reason;
   if (options_.liveness != Liveness::kGpu) return std::nullopt;
   for (const DeviceInfo& device : engine_.ListDevices()) {
     if (device.state == DeviceState::kLost) {

@@ -91,12 +91,16 @@ class Server {
         engine_.Reload();
       }
       if (starting_.valid() && !StillStarting()) starting_.get();
-      if (!starting_.valid()) PublishHealth();
+      // It gets ready without a load that hangs, though its start has not ended.
+      if (!starting_.valid() || was_ready_.has_value() || pipeline_.Ready()) PublishHealth();
+      ReturnMemoryOfFreedModels();
       ReleaseMemoryIfIdle();
     }
   }
 
-  void ShutDown() {
+  // It ends the process without running destructors, which would wait for any thread that is stuck
+  // in a model, a driver or a file system.
+  [[noreturn]] void ShutDown() {
     pipeline_.StopBeingReady();
     grpc_.SetHealth(false, true);
     LetSigintKill();  // For whoever will not wait.
@@ -111,11 +115,10 @@ class Server {
     });
     if (closed.wait_for(kLastRepliesTimeout) == std::future_status::timeout) {
       log::Warning("some clients did not finish their calls in time");
-      Exit();
     }
-    // A load cannot be interrupted, and may take longer than a supervisor waits.
-    if (StillStarting()) Exit();
     log::Info("stopped");
+    FlushLog();
+    std::_Exit(EXIT_SUCCESS);
   }
 
  private:
@@ -133,12 +136,6 @@ class Server {
 
   bool StillStarting() const {
     return starting_.valid() && starting_.wait_for(0s) == std::future_status::timeout;
-  }
-
-  [[noreturn]] static void Exit() {
-    log::Info("stopped");
-    FlushLog();
-    std::_Exit(EXIT_SUCCESS);
   }
 
   void PublishHealth() {
@@ -163,6 +160,13 @@ class Server {
     log::Write(log::Level::kInfo, "ready", {{"models", std::to_string(count)}});
   }
 
+  // A server that is never idle must shrink too.
+  void ReturnMemoryOfFreedModels() {
+    const uint64_t freed = metrics_.models_freed();
+    if (freed != seen_models_freed_) ReleaseFreeMemory();
+    seen_models_freed_ = freed;
+  }
+
   // Once after each busy period, so that the process does not stay at the size of its largest
   // burst.
   void ReleaseMemoryIfIdle() {
@@ -172,6 +176,7 @@ class Server {
       release_at_ = Clock::now() + kIdleBeforeRelease;
     } else if (Clock::now() >= release_at_) {
       release_at_ = Clock::time_point::max();
+      engine_.ReleaseWorkingMemory();
       ReleaseFreeMemory();
       log::Debug("released free memory");
     }
@@ -194,6 +199,7 @@ class Server {
   std::optional<bool> was_ready_;
   bool was_failing_ = false;
   uint64_t seen_events_ = 0;
+  uint64_t seen_models_freed_ = 0;
   Clock::time_point release_at_ = Clock::time_point::max();
 };
 

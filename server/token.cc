@@ -2,23 +2,14 @@
 
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
-#include <strings.h>
 
 #include <algorithm>
 
+#include "core/base/strings.h"
 #include "core/base/text.h"
 #include "server/files.h"
 
 namespace boxserve {
-namespace {
-
-std::string_view Trim(std::string_view text) {
-  constexpr std::string_view kSpace = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
-  return text.substr(0, text.find_last_not_of(kSpace) + 1);
-}
-
-}  // namespace
 
 std::string ReadToken(const std::filesystem::path& file) {
   constexpr std::string_view kBom = "\xEF\xBB\xBF";
@@ -47,9 +38,8 @@ TokenCheck::Digest TokenCheck::Hash(std::string_view token) {
 
 std::optional<Error> TokenCheck::Refusal(std::string_view authorization) const {
   if (!expected_) return std::nullopt;
-  constexpr std::string_view kScheme = "Bearer ";
-  const std::string scheme(authorization.substr(0, kScheme.size()));
-  if (strcasecmp(scheme.c_str(), "Bearer ") != 0) {
+  constexpr std::string_view kScheme = "bearer ";
+  if (Lowercase(authorization.substr(0, kScheme.size())) != kScheme) {
     return Error(Code::kUnauthenticated,
                  "This server needs a token. Send it as 'authorization: Bearer TOKEN'.");
   }

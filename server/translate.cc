@@ -153,6 +153,7 @@ Reply ToProto(const Outcome& outcome) {
   message.set_image_height(response.image_size.height);
   message.set_model(ValidUtf8(outcome.model));
   message.set_request_id(ValidUtf8(outcome.request_id));
+  message.set_truncated(response.truncated);
   Fill(response.execution, *message.mutable_execution());
   return reply;
 }
@@ -174,7 +175,12 @@ v1::Model ToProto(const ModelInfo& model) {
   message.set_is_default(model.is_default);
   message.set_generation(model.generation);
   for (const Fallback& step : model.fallbacks) Fill(step, *message.add_fallbacks());
-  if (model.state != ModelState::kReady) return message;
+  message.set_unloaded(model.unloaded);
+  message.set_memory_bytes(model.memory_bytes);
+  message.set_stalled_runs(model.stalled_runs);
+  message.set_stuck_runs(model.stuck_runs);
+  const bool never_loaded = model.spec.family.empty();
+  if (model.state != ModelState::kReady || never_loaded) return message;
 
   const ModelSpec& spec = model.spec;
   message.set_family(ValidUtf8(spec.family));

@@ -1,13 +1,11 @@
 #include "server/units.h"
 
-#include <strings.h>
-
-#include <charconv>
 #include <cmath>
 #include <optional>
 #include <span>
 
 #include "core/base/error.h"
+#include "core/base/strings.h"
 #include "core/base/text.h"
 
 namespace boxserve {
@@ -30,14 +28,6 @@ constexpr Unit kTimeUnits[] = {
 // Far above any real setting, and low enough for sums and nanoseconds to fit in 64 bits.
 constexpr double kLargestQuantity = 1e15;
 
-template <typename T>
-std::optional<T> ParseWhole(std::string_view text) {
-  T value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return value;
-}
-
 Error Unexpected(std::string_view expected, std::string_view text) {
   return Error(Code::kInvalidArgument, "expected {}, but got {}.", expected, Quoted(text));
 }
@@ -46,11 +36,11 @@ int64_t ParseQuantity(std::string_view text, std::span<const Unit> units,
                       std::string_view expected) {
   if (text == "0") return 0;
   const std::string_view digits = text.substr(0, text.find_first_not_of("0123456789."));
-  std::string suffix(text.substr(digits.size()));
+  std::string suffix = Lowercase(text.substr(digits.size()));
   if (suffix.starts_with(' ')) suffix.erase(0, 1);
-  const std::optional<double> number = ParseWhole<double>(digits);
+  const std::optional<double> number = ParseNumber<double>(digits);
   for (const Unit& unit : units) {
-    if (!number || strcasecmp(suffix.c_str(), unit.suffix) != 0) continue;
+    if (!number || suffix != Lowercase(unit.suffix)) continue;
     const double value = *number * static_cast<double>(unit.scale);
     if (value <= kLargestQuantity) return std::llround(value);
   }
@@ -69,23 +59,21 @@ std::string FormatQuantity(int64_t value, std::span<const Unit> units) {
 }  // namespace
 
 int ParseInteger(std::string_view text, int least, int most) {
-  const std::optional<int> value = ParseWhole<int>(text);
+  const std::optional<int> value = ParseNumber<int>(text);
   if (value && *value >= least && *value <= most) return *value;
   throw Unexpected(fmt::format("a whole number from {} to {}", least, most), text);
 }
 
-double ParseNumber(std::string_view text) {
-  const std::optional<double> value = ParseWhole<double>(text);
+double ParseFinite(std::string_view text) {
+  const std::optional<double> value = ParseNumber<double>(text);
   if (value && std::isfinite(*value)) return *value;
   throw Unexpected("a finite number", text);
 }
 
 bool ParseSwitch(std::string_view text) {
-  const auto is = [copy = std::string(text)](const char* word) {
-    return strcasecmp(copy.c_str(), word) == 0;
-  };
-  if (is("on") || is("true") || is("1")) return true;
-  if (is("off") || is("false") || is("0")) return false;
+  const std::string word = Lowercase(text);
+  if (word == "on" || word == "true" || word == "1") return true;
+  if (word == "off" || word == "false" || word == "0") return false;
   throw Unexpected("on or off (or true or false)", text);
 }
 

@@ -9,7 +9,7 @@
 namespace boxserve {
 
 int ParseInteger(std::string_view text, int least, int most);
-double ParseNumber(std::string_view text);
+double ParseFinite(std::string_view text);
 bool ParseSwitch(std::string_view text);  // "on", "true" or "1", and their opposites.
 
 int64_t ParseBytes(std::string_view text);                       // "64MiB", "2GB", "1000".

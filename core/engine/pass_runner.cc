@@ -34,7 +34,7 @@ Error ShuttingDown(const std::string& model) {
 class PassRunner::ModelRun : public BatchRun {
  public:
   void Execute(const std::stop_token& stop) noexcept override {
-    if (error) return;
+    if (error || on_gpu_that_was_left) return;
     started = Clock::now();
     try {
       std::vector<Input*> pointers;
@@ -53,6 +53,7 @@ class PassRunner::ModelRun : public BatchRun {
   Clock::time_point started;
   BatchResult result;
   std::optional<Error> error;  // Set beforehand if the batch is not to run.
+  bool on_gpu_that_was_left = false;
 };
 
 PassRunner::PassRunner(Context context)
@@ -120,6 +121,7 @@ std::shared_ptr<BatchRun> PassRunner::Prepare(const Batch& batch) const {
   run->cores = CoresFor(batch.jobs.size());
   for (const auto& job : batch.jobs) run->inputs.push_back(AsPass(job).input);
   run->error = Refusal(batch);
+  run->on_gpu_that_was_left = batch.device != cpu_device_ && gpus_left_;
   return run;
 }
 
@@ -132,11 +134,9 @@ Dispatcher::Reply PassRunner::Conclude(Batch& batch, ModelRun& run) const {
     const bool one_may_be_cause = run.error->code() == Code::kInternal && batch.jobs.size() > 1;
     return one_may_be_cause ? RunAgainOneByOne(batch) : Fail(batch, *run.error);
   }
+  if (run.on_gpu_that_was_left) return LeaveGpu(batch);
   if (const auto* replay = std::get_if<Replay>(&run.result)) {
-    for (const auto& job : batch.jobs) {
-      if (replay->on_cpu) job->pinned_device = cpu_device_;
-    }
-    return nullptr;
+    return replay->on_cpu ? RunAgainOnCpu(batch) : nullptr;
   }
 
   auto& [found, execution] = std::get<BatchDone>(run.result);
@@ -157,6 +157,11 @@ Dispatcher::Reply PassRunner::Conclude(Batch& batch, ModelRun& run) const {
 }
 
 Dispatcher::Reply PassRunner::Abandon(Batch& batch, const std::shared_ptr<const BatchRun>& run) {
+  if (batch.device != cpu_device_) {
+    log::Warning("A GPU holds up the shutdown, so GPUs get no more work");
+    gpus_left_ = true;
+    return LeaveGpu(batch);
+  }
   const ServedModel& served = ModelOf(batch);
   const auto timeout = context_.options.device.stall_timeout;
   StallRecord::Stall stall = {
@@ -177,6 +182,16 @@ Dispatcher::Reply PassRunner::Abandon(Batch& batch, const std::shared_ptr<const 
                            "Model {} stalled on this image: it was stopped after {:g} s. If it is "
                            "only slow, raise --stall-timeout.",
                            Quoted(served.name), std::chrono::duration<double>(timeout).count()));
+}
+
+Dispatcher::Reply PassRunner::LeaveGpu(Batch& batch) const {
+  if (!context_.options.device.fallback) return Fail(batch, ShuttingDown(ModelOf(batch).name));
+  return RunAgainOnCpu(batch);
+}
+
+Dispatcher::Reply PassRunner::RunAgainOnCpu(Batch& batch) const {
+  for (const auto& job : batch.jobs) job->pinned_device = cpu_device_;
+  return nullptr;
 }
 
 Dispatcher::Reply PassRunner::Fail(Batch& batch, const Error& error) const {

@@ -37,6 +37,8 @@ class PassRunner {
   std::shared_ptr<BatchRun> Prepare(const Batch& batch) const;
   Dispatcher::Reply Conclude(Batch& batch, ModelRun& run) const;
   Dispatcher::Reply Abandon(Batch& batch, const std::shared_ptr<const BatchRun>& run);
+  Dispatcher::Reply LeaveGpu(Batch& batch) const;
+  Dispatcher::Reply RunAgainOnCpu(Batch& batch) const;
   Dispatcher::Reply Finish(Batch& batch) const;
   Dispatcher::Reply Fail(Batch& batch, const Error& error) const;
   std::optional<Error> Refusal(const Batch& batch) const;
@@ -46,6 +48,7 @@ class PassRunner {
   const int cpu_device_;
   const int fewest_cores_;
   std::atomic<bool> draining_ = false;
+  std::atomic<bool> gpus_left_ = false;  // One held up the drain, so the CPU does the rest.
   Dispatcher dispatcher_;
 };
 

@@ -95,8 +95,9 @@ bool Dispatcher::HasCpuLaneFor(const Gate& gate) const {
 
 Dispatcher::TimePoint Dispatcher::StallTime(const Lane& lane) const {
   TimePoint time = TimePoint::max();
-  if (!OnCpu(lane) || !lane.attempt) return time;
-  if (options_.stall_timeout.count() > 0) time = lane.started + options_.stall_timeout;
+  if (!lane.attempt) return time;
+  if (OnCpu(lane) && options_.stall_timeout.count() > 0)
+    time = lane.started + options_.stall_timeout;
   if (!draining_since_) return time;
   return std::min(time, std::max(lane.started, *draining_since_) + options_.drain_timeout);
 }

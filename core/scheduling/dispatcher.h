@@ -25,7 +25,8 @@ class BatchRun {
 //
 // The last device is the CPU, where a model's own code can loop. Two things keep that from harming
 // other models. While slow runs hold all of its lanes, a model that has none gets a spare one. And
-// a run that stalls is abandoned: it is asked to stop, and its lane gets a new thread.
+// a run that stalls is abandoned: it is asked to stop, and its lane gets a new thread. A GPU's
+// runtime notices its stalls by itself, so a run there is abandoned only when it holds up a drain.
 class Dispatcher {
  public:
   using Duration = std::chrono::steady_clock::duration;

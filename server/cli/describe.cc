@@ -73,10 +73,15 @@ Rows ModelRows(const ModelInfo& model) {
   if (spec.keypoint_count > 0) outputs += fmt::format(", {} keypoints", spec.keypoint_count);
   if (spec.has_masks) outputs += ", masks";
 
-  Rows rows = {
-      {"family", spec.family},     {"variant", spec.variant},    {"input", input},
-      {"outputs", outputs},        {"labels", labels},           {"defaults", Defaults(spec)},
-      {"baked in", BakedIn(spec)}, {"runs on", Placement(model)}};
+  Rows rows = {{"family", spec.family},
+               {"variant", spec.variant},
+               {"input", input},
+               {"outputs", outputs},
+               {"labels", labels},
+               {"defaults", Defaults(spec)},
+               {"baked in", BakedIn(spec)},
+               {"runs on", Placement(model)},
+               {"memory", fmt::format("about {} MiB", (model.memory_bytes >> 20) + 1)}};
   for (const Fallback& step : model.fallbacks) rows.push_back({"fallback", Describe(step)});
   for (const std::string& note : spec.notes) rows.push_back({"note", note});
   std::erase_if(rows, [](const auto& row) { return row[1].empty(); });

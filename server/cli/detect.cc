@@ -106,6 +106,7 @@ std::string AsTable(const std::string& file, const v1::DetectResponse& response,
     }
   }
   if (count > 0) text += Table(rows, "lrrrrr");
+  if (response.truncated()) text += Table({{"A limit cut this list; see --max-detections."}});
   for (const v1::Fallback& step : execution.fallbacks()) {
     text +=
         Table({{fmt::format("fallback on {}: {} {}", step.device(), step.kind(), step.subject()),

@@ -6,6 +6,7 @@
 #include <opencv2/imgproc.hpp>
 #endif
 
+#include "core/api/run_lengths.h"
 #include "core/base/error.h"
 #include "core/image/decode.h"
 #include "server/files.h"
@@ -39,7 +40,7 @@ void Tint(cv::Mat3b& canvas, const v1::Mask& mask, const cv::Vec3b& color) {
   const int64_t area = int64_t{mask.width()} * mask.height();
   int64_t start = 0;
   for (int run = 0; run < mask.runs_size(); start += mask.runs(run++)) {
-    if (run % 2 == 0) continue;
+    if (!IsInsideRun(run)) continue;
     for (int64_t i = start; i < std::min(start + mask.runs(run), area); ++i) {
       const cv::Point at(mask.x() + i % mask.width(), mask.y() + i / mask.width());
       if (bounds.contains(at)) canvas(at) = canvas(at) * 0.6 + color * 0.4;

@@ -45,6 +45,7 @@ void AddDeviceFlags(Command& command, EngineOptions& engine) {
            "Move to the CPU what a GPU cannot do; if off, that is an error")
       .Add("--precision",
            Choice(device.precision, {{"fp32", Precision::kFp32},
+                                     {"tf32", Precision::kTf32},
                                      {"fp16", Precision::kFp16},
                                      {"bf16", Precision::kBf16}}),
            "Arithmetic on GPUs")
@@ -56,6 +57,13 @@ void AddDeviceFlags(Command& command, EngineOptions& engine) {
            "Idle time before a GPU's caches are freed")
       .Add("--gpu-retry-interval", Duration(device.gpu_retry_interval),
            "A GPU's cool-down after it runs out of memory")
+      .Add("--gpu-layout",
+           Choice(device.gpu_layout, {{"auto", GpuLayout::kAuto},
+                                      {"channels-first", GpuLayout::kChannelsFirst},
+                                      {"channels-last", GpuLayout::kChannelsLast}}),
+           "The order of a tensor's axes in a GPU's memory")
+      .Add("--stall-timeout", Duration(device.stall_timeout),
+           "How long one run may take before it is stopped, or its GPU retired; 0 means for ever")
       .Add("--max-batch", Integer(device.max_batch, 0, 1024),
            "Images that may run together; 0 means 8 on a GPU and 1 on the CPU")
       .Add("--max-batch-wait", Duration(engine.max_batch_wait),
@@ -101,19 +109,32 @@ void AddLimitFlags(Command& command, ServeOptions& options) {
            "Unanswered frames of one stream");
 }
 
+void AddModelFlags(Command& command, EngineOptions& engine) {
+  const Value load_timeout{"DURATION", "", [&engine](const std::string& text) {
+                             Duration(engine.load_timeout.emplace()).set(text);
+                           }};
+  Group(command, "Models")
+      .Add("--models", Path(engine.models, "DIR"), "The model folder")
+      .Add("--model-config", Path(engine.model_config, "DIR"),
+           "A folder whose NAME.yaml replaces the one beside a model")
+      .Add("--default-model", Text(engine.default_model, "NAME"), "For requests that name none")
+      .Add("--only-model", Text(engine.only_model, "NAME"), "Leave the folder's other models alone")
+      .Add("--poll-interval", Duration(engine.poll_interval),
+           "How often the folder is checked for changes; 0 leaves that to SIGHUP")
+      .Add("--load",
+           Choice(engine.load,
+                  {{"eager", LoadPolicy::kEager}, {"on-demand", LoadPolicy::kOnDemand}}),
+           "Load each model when it appears, or at its first request")
+      .Add("--model-memory-limit", Bytes(engine.model_memory_limit_bytes, 0),
+           "Above this, the least recently used models are evicted; 0 means no limit")
+      .Add("--load-timeout", load_timeout,
+           "How long one load may take; by default five stall timeouts, and 0 means for ever");
+}
+
 Command ServeCommand() {
   const auto options = std::make_shared<ServeOptions>();
   Command command{"serve", "Serve every model in a folder"};
-  Group(command, "Models")
-      .Add("--models", Path(options->engine.models, "DIR"), "The model folder")
-      .Add("--model-config", Path(options->engine.model_config, "DIR"),
-           "A folder whose NAME.yaml replaces the one beside a model")
-      .Add("--default-model", Text(options->engine.default_model, "NAME"),
-           "For requests that name none")
-      .Add("--only-model", Text(options->engine.only_model, "NAME"),
-           "Leave the folder's other models alone")
-      .Add("--poll-interval", Duration(options->engine.poll_interval),
-           "How often the folder is checked for changes; 0 leaves that to SIGHUP");
+  AddModelFlags(command, options->engine);
   Group(command, "Network")
       .Add("--grpc", HostAndPort(options->grpc), "The gRPC API; port 0 takes a free one")
       .Add("--http", HostAndPortOrOff(options->http), "The HTTP API")
@@ -133,24 +154,25 @@ Command ServeCommand() {
   Group(command, "Supervision")
       .Add("--liveness",
            Choice(options->liveness, {{"process", Liveness::kProcess}, {"gpu", Liveness::kGpu}}),
-           "With gpu, /healthz fails once a GPU is lost")
+           "With gpu, /healthz also fails once a GPU is lost")
       .Add("--shutdown-delay", Duration(options->shutdown_delay),
-           "How long to go on serving after SIGTERM has turned readiness off");
+           "How long to go on serving after SIGTERM has turned readiness off")
+      .Add("--drain-timeout", Duration(options->engine.drain_timeout),
+           "How long one run or load may then still take");
   const auto configure_log = AddLogFlags(command, log::Level::kInfo);
   Group(command, "Logging")
       .Add("--log-requests", Switch(options->log_requests),
            "Log every request, not only the bad ones");
-  command.run = [options, configure_log] {
+  command.run = [options, configure_log]() -> int {
     configure_log();
     Serve(*options);
-    return 0;
   };
   return command;
 }
 
 void AddQueryFlags(Command& command, Query& query) {
   const auto number = [](std::optional<float>& setting) {
-    return Value{"0..1", "", [&setting](const std::string& text) { setting = ParseNumber(text); }};
+    return Value{"0..1", "", [&setting](const std::string& text) { setting = ParseFinite(text); }};
   };
   const Value count{"N", "", [&query](const std::string& text) {
                       query.max_detections = ParseInteger(text, 1, INT_MAX);
@@ -221,7 +243,7 @@ Command DetectCommand() {
 Command BenchCommand() {
   const auto options = std::make_shared<BenchOptions>();
   const Value rate{"PER_SECOND", "", [&rate = options->rate](const std::string& text) {
-                     rate = ParseNumber(text);
+                     rate = ParseFinite(text);
                      if (rate >= 0.001 && rate <= kMany) return;
                      throw Error(Code::kInvalidArgument, "expected 0.001 to {}.", kMany);
                    }};

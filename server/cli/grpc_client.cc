@@ -1,9 +1,8 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
-#include <charconv>
-
 #include "boxserve/v1/detection.grpc.pb.h"
+#include "core/base/strings.h"
 #include "core/base/text.h"
 #include "server/cli/detector.h"
 #include "server/files.h"
@@ -45,10 +44,8 @@ v1::Status StatusOf(const grpc::Status& status, const grpc::ClientContext& conte
   message.set_message(ValidUtf8(status.error_message()));
   for (const auto& [key, value] : context.GetServerTrailingMetadata()) {
     const std::string text(value.data(), value.size());
-    if (int delay_ms = 0; key == "grpc-retry-pushback-ms") {
-      std::from_chars(text.data(), text.data() + text.size(), delay_ms);
-      message.set_retry_after_ms(delay_ms);
-    }
+    if (key == "grpc-retry-pushback-ms")
+      message.set_retry_after_ms(ParseNumber<int>(text).value_or(0));
     if (key == "x-request-id") message.set_request_id(ValidUtf8(text));
   }
   return message;

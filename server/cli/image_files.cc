@@ -1,8 +1,9 @@
 #include "server/cli/image_files.h"
 
 #include <algorithm>
-#include <cctype>
 #include <string_view>
+
+#include "core/base/strings.h"
 
 namespace boxserve::cli {
 namespace {
@@ -13,12 +14,7 @@ namespace fs = std::filesystem;
 constexpr std::string_view kExtensions[] = {".jpg", ".jpeg", ".jfif", ".png",  ".webp", ".gif",
                                             ".bmp", ".tif",  ".tiff", ".avif", ".heic", ".heif"};
 
-std::string LowerExtension(const fs::path& path) {
-  std::string extension = path.extension();
-  std::ranges::transform(extension, extension.begin(),
-                         [](unsigned char c) { return std::tolower(c); });
-  return extension;
-}
+std::string LowerExtension(const fs::path& path) { return Lowercase(path.extension().native()); }
 
 fs::path Identity(const fs::path& path) {
   std::error_code error;

@@ -2,7 +2,7 @@
 
 #include <fmt/ranges.h>
 
-#include <ranges>
+#include "core/base/strings.h"
 
 namespace boxserve::cli {
 namespace {
@@ -38,8 +38,8 @@ Value Paths(std::vector<std::filesystem::path>& setting, const char* type) {
 Value CommaList(std::vector<std::string>& setting, const char* type) {
   auto set = [&setting, is_default = true](const std::string& text) mutable {
     if (std::exchange(is_default, false)) setting.clear();
-    for (const auto item : std::views::split(NotEmpty(text), ',')) {
-      setting.push_back(NotEmpty({item.begin(), item.end()}));
+    for (const std::string_view item : Split(text, ',')) {
+      setting.push_back(NotEmpty(std::string(item)));
     }
   };
   return {type, fmt::format("{}", fmt::join(setting, ",")), set, Value::Count::kMany};

@@ -1,13 +1,12 @@
 #include "server/http/query.h"
 
 #include <fmt/ranges.h>
-#include <strings.h>
 
 #include <climits>
-#include <cstring>
 #include <vector>
 
 #include "core/base/error.h"
+#include "core/base/strings.h"
 #include "core/base/text.h"
 #include "server/units.h"
 
@@ -22,7 +21,7 @@ PixelFormat ParseFormat(const std::string& text) {
       {"rgba", PixelFormat::kRgba}, {"bgra", PixelFormat::kBgra},
       {"gray", PixelFormat::kGray}, {"unspecified", PixelFormat::kRgb}};
   for (const auto& [name, format] : kFormats) {
-    if (text.size() == std::strlen(name) && strcasecmp(text.c_str(), name) == 0) return format;
+    if (Lowercase(text) == name) return format;
   }
   throw Error(Code::kInvalidArgument, "expected rgb, bgr, rgba, bgra or gray, but got {}.",
               Quoted(text));
@@ -30,7 +29,7 @@ PixelFormat ParseFormat(const std::string& text) {
 
 // Ranges are left to the engine, so that both transports refuse in the same words.
 int Integer(const std::string& text) { return ParseInteger(text, INT_MIN, INT_MAX); }
-float Number(const std::string& text) { return static_cast<float>(ParseNumber(text)); }
+float Number(const std::string& text) { return static_cast<float>(ParseFinite(text)); }
 
 // Each of these two turns its part of the request on.
 Tiling& TilingOf(Detect& request) {

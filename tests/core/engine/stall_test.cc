@@ -79,6 +79,23 @@ TEST_F(StallTest, AGpuIsLeftToItsRuntime) {
   EXPECT_EQ(CodeOf(held.get()), Code::kOk);
 }
 
+TEST_F(StallTest, AGpuThatHoldsUpADrainLeavesItsWorkToTheCpu) {
+  options_.drain_timeout = 500ms;
+  runtime_.lanes = {{}, {}};
+  runtime_.before_batch = [hook = runtime_.before_batch](int device, Inputs inputs,
+                                                         const std::stop_token& stop) {
+    return device == 0 ? hook(device, inputs, stop) : std::nullopt;
+  };
+  Start();
+  auto held = Hold();
+  auto queued = Send(TinyImage(kHolds));
+  engine_->Drain();
+  EXPECT_EQ(std::get<Response>(held.get().result).execution.device, "fake:1");
+  EXPECT_EQ(std::get<Response>(queued.get().result).execution.device, "fake:1");
+  EXPECT_EQ(images_run_, 1) << "the GPU was tried again";
+  Release();
+}
+
 TEST_F(StallTest, AnEngineEndsWithoutARunThatCannotBeStopped) {
   options_.device.stall_timeout = 0s;
   options_.drain_timeout = 50ms;

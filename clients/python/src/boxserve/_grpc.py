@@ -237,6 +237,7 @@ def _read_response(request: Request, response: pb.DetectResponse) -> Detections:
         model=response.model,
         request_id=response.request_id,
         execution=_record(Execution, response.execution),
+        truncated=response.truncated,
     )
 
 

@@ -210,6 +210,7 @@ def _read_response(request: Request, response: dict[str, Any]) -> Detections:
         model=response["model"],
         request_id=response["requestId"],
         execution=from_json(Execution, response["execution"]),
+        truncated=response.get("truncated", False),  # Release 0.1.0 does not send it.
     )
 
 

@@ -78,6 +78,10 @@ class Model:
     is_default: bool = False
     generation: int = 0
     lowest_min_score: float = 0.0
+    unloaded: bool = False
+    memory_bytes: int = 0
+    stalled_runs: int = 0
+    stuck_runs: int = 0
 
 
 @dataclass(frozen=True)

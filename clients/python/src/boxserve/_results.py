@@ -35,6 +35,7 @@ class Detections:
         class_ids: [N], indexes into the model's labels.
         labels: N class names.
         keypoints: [N, K, 3] as x, y, score. K is 0 where there are none.
+        truncated: A limit on their number, such as `max_detections`, cut the server's list.
     """
 
     boxes: NDArray[np.float32]
@@ -49,6 +50,7 @@ class Detections:
     execution: Execution
     _masks: list[Mask] | None
     _source: Encoded | Raw | Path
+    truncated: bool = False
 
     @functools.cached_property
     def masks(self) -> NDArray[np.bool_] | None:

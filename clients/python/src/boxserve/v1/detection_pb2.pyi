@@ -90,20 +90,22 @@ class RawImage(_message.Message):
     def __init__(self, pixels: _Optional[bytes] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., format: _Optional[_Union[PixelFormat, str]] = ...) -> None: ...
 
 class DetectResponse(_message.Message):
-    __slots__ = ("detections", "image_width", "image_height", "model", "request_id", "execution")
+    __slots__ = ("detections", "image_width", "image_height", "model", "request_id", "execution", "truncated")
     DETECTIONS_FIELD_NUMBER: _ClassVar[int]
     IMAGE_WIDTH_FIELD_NUMBER: _ClassVar[int]
     IMAGE_HEIGHT_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     EXECUTION_FIELD_NUMBER: _ClassVar[int]
+    TRUNCATED_FIELD_NUMBER: _ClassVar[int]
     detections: _containers.RepeatedCompositeFieldContainer[Detection]
     image_width: int
     image_height: int
     model: str
     request_id: str
     execution: Execution
-    def __init__(self, detections: _Optional[_Iterable[_Union[Detection, _Mapping]]] = ..., image_width: _Optional[int] = ..., image_height: _Optional[int] = ..., model: _Optional[str] = ..., request_id: _Optional[str] = ..., execution: _Optional[_Union[Execution, _Mapping]] = ...) -> None: ...
+    truncated: bool
+    def __init__(self, detections: _Optional[_Iterable[_Union[Detection, _Mapping]]] = ..., image_width: _Optional[int] = ..., image_height: _Optional[int] = ..., model: _Optional[str] = ..., request_id: _Optional[str] = ..., execution: _Optional[_Union[Execution, _Mapping]] = ..., truncated: _Optional[bool] = ...) -> None: ...
 
 class Detection(_message.Message):
     __slots__ = ("box", "score", "class_id", "label", "keypoints", "mask")
@@ -250,7 +252,7 @@ class GetModelResponse(_message.Message):
     def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ...) -> None: ...
 
 class Model(_message.Message):
-    __slots__ = ("name", "state", "error", "family", "variant", "labels", "input_width", "input_height", "dynamic_size", "min_score", "nms_iou", "max_detections", "keypoint_count", "has_masks", "replicas", "fallbacks", "is_default", "generation", "lowest_min_score")
+    __slots__ = ("name", "state", "error", "family", "variant", "labels", "input_width", "input_height", "dynamic_size", "min_score", "nms_iou", "max_detections", "keypoint_count", "has_masks", "replicas", "fallbacks", "is_default", "generation", "lowest_min_score", "unloaded", "memory_bytes", "stalled_runs", "stuck_runs")
     NAME_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
@@ -270,6 +272,10 @@ class Model(_message.Message):
     IS_DEFAULT_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     LOWEST_MIN_SCORE_FIELD_NUMBER: _ClassVar[int]
+    UNLOADED_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    STALLED_RUNS_FIELD_NUMBER: _ClassVar[int]
+    STUCK_RUNS_FIELD_NUMBER: _ClassVar[int]
     name: str
     state: ModelState
     error: str
@@ -289,7 +295,11 @@ class Model(_message.Message):
     is_default: bool
     generation: int
     lowest_min_score: float
-    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[ModelState, str]] = ..., error: _Optional[str] = ..., family: _Optional[str] = ..., variant: _Optional[str] = ..., labels: _Optional[_Iterable[str]] = ..., input_width: _Optional[int] = ..., input_height: _Optional[int] = ..., dynamic_size: _Optional[bool] = ..., min_score: _Optional[float] = ..., nms_iou: _Optional[float] = ..., max_detections: _Optional[int] = ..., keypoint_count: _Optional[int] = ..., has_masks: _Optional[bool] = ..., replicas: _Optional[_Iterable[_Union[Replica, _Mapping]]] = ..., fallbacks: _Optional[_Iterable[_Union[Fallback, _Mapping]]] = ..., is_default: _Optional[bool] = ..., generation: _Optional[int] = ..., lowest_min_score: _Optional[float] = ...) -> None: ...
+    unloaded: bool
+    memory_bytes: int
+    stalled_runs: int
+    stuck_runs: int
+    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[ModelState, str]] = ..., error: _Optional[str] = ..., family: _Optional[str] = ..., variant: _Optional[str] = ..., labels: _Optional[_Iterable[str]] = ..., input_width: _Optional[int] = ..., input_height: _Optional[int] = ..., dynamic_size: _Optional[bool] = ..., min_score: _Optional[float] = ..., nms_iou: _Optional[float] = ..., max_detections: _Optional[int] = ..., keypoint_count: _Optional[int] = ..., has_masks: _Optional[bool] = ..., replicas: _Optional[_Iterable[_Union[Replica, _Mapping]]] = ..., fallbacks: _Optional[_Iterable[_Union[Fallback, _Mapping]]] = ..., is_default: _Optional[bool] = ..., generation: _Optional[int] = ..., lowest_min_score: _Optional[float] = ..., unloaded: _Optional[bool] = ..., memory_bytes: _Optional[int] = ..., stalled_runs: _Optional[int] = ..., stuck_runs: _Optional[int] = ...) -> None: ...
 
 class Replica(_message.Message):
     __slots__ = ("device", "precision", "max_batch")
