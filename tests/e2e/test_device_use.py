@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.server import SIMULATED_BINARY, wait_until
 from tests.support.simulated import SimulatedServer, environment
-from tests.support.simulated.zoo import assert_cpus_boxes, detect_all, folder_of, pictures
+from tests.support.simulated.zoo import assert_cpus_boxes, detect_all, folder_of, images_for
 
 MODELS = ("yolo", "detr", "torchvision", "caffe2", "traced", "scripted")
 
@@ -38,7 +38,7 @@ def test_gpus_of_two_generations_and_the_cpu_serve_side_by_side(tmp_path):
     gpus = ["capability=8.6", "capability=7.5 fp16_nan missing=yolo_detect"]
     flags = ("--device", "cuda,cpu", "--precision", "fp16", "--max-batch", 1)
     with SimulatedServer(folder_of(tmp_path, "yolo"), gpus, *flags) as server:
-        client, images = server.client(), images("yolo")
+        client, images = server.client(), images_for("yolo")
         # With both GPUs busy, the CPU takes the rest.
         with ThreadPoolExecutor(12) as pool, server.gpus[0].holding(), server.gpus[1].holding():
             futures = [pool.submit(client.detect, image) for image in images * 4]
@@ -53,10 +53,10 @@ def test_gpus_of_two_generations_and_the_cpu_serve_side_by_side(tmp_path):
 
 def test_work_goes_to_the_least_loaded_gpu(tmp_path):
     with SimulatedServer(folder_of(tmp_path, "yolo"), ["", ""]) as server:
-        client, image = server.client(), images("yolo")[0]
+        client, image = server.client(), images_for("yolo")[0]
         with ThreadPoolExecutor(1) as pool, server.gpus[0].holding(), server.gpus[1].holding():
             stuck = pool.submit(client.detect, image)
-            wait_until(lambda: any(gpu.waiting for gpu in server.gpus), "a gpu to be busy")
+            wait_until(lambda: any(gpu.waiting for gpu in server.gpus), "a GPU to be busy")
             idle = 1 if server.gpus[0].waiting else 0
             server.gpus[idle].held = 0
             assert {a.execution.device for a in detect_all(client, "yolo")} == {f"cuda:{idle}"}
@@ -101,11 +101,11 @@ def test_a_gpu_that_is_full_at_the_start_is_used_once_it_has_room(tmp_path):
     server = SimulatedServer(folder_of(tmp_path, "yolo"), ["wrong=yolo_detect"], *flags)
     server.gpus[0].taken_bytes = 8 << 30
     with server:
-        client, image = server.client(), images("yolo")[0]
+        client, image = server.client(), images_for("yolo")[0]
         execution = client.detect(image).execution
         assert (execution.device, execution.fallbacks[0].kind) == ("cpu", "out_of_memory")
         server.gpus[0].taken_bytes = 0
-        wait_until(lambda: client.detect(image).execution.device == "cuda:0", "the gpu")
+        wait_until(lambda: client.detect(image).execution.device == "cuda:0", "the GPU")
         # The self-test was put off, not left out.
         answers = detect_all(client, "yolo")
         assert_cpus_boxes("yolo", answers)

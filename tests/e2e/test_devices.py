@@ -9,17 +9,11 @@ import boxserve
 from tests.support.server import Server, wait_until
 from tests.support.simulated import SimulatedServer
 from tests.support.simulated.models import MAGENTA, as_if_traced_on_cuda, baked_devices
-from tests.support.simulated.zoo import assert_cpus_boxes, detect_all, folder_of, pictures
+from tests.support.simulated.traffic import FULL_BATCHES, GIB, leave_room_for, send_at_once, steps
+from tests.support.simulated.zoo import assert_cpus_boxes, detect_all, folder_of, images_for
 
-GIB = 1 << 30
 # fp16 moves a box by a fraction of a pixel.
 HALF = {"pixels": 0.5, "score": 0.01}
-# A GPU's second lane then takes eight images, however slowly they arrive.
-FULL_BATCHES = ("--max-batch", 8, "--max-batch-wait", "60s")
-
-
-def steps(execution):
-    return [(step.kind, step.subject) for step in execution.fallbacks]
 
 
 def assert_reported(server, answer, kind, subject, cause, device="cuda:0"):
@@ -41,18 +35,6 @@ def refusal(server, model):
     with pytest.raises(boxserve.Error) as caught:
         detect_all(server.client(retries=0), model)
     return caught.value
-
-
-def send_at_once(server, pool, model, count):
-    """Returns futures, once the server has accepted every request."""
-    client, images = server.client(retries=0), images(model)
-    total = server.metric("boxserve_requests_in_flight") + count
-    futures = [
-        pool.submit(client.detect, images[index % len(images)], model=model, timeout=600)
-        for index in range(count)
-    ]
-    wait_until(lambda: server.metric("boxserve_requests_in_flight") == total, "every request")
-    return futures
 
 
 @pytest.mark.parametrize(
@@ -112,15 +94,6 @@ def test_fp16_that_gives_nan_is_given_up(tmp_path, model):
         assert_reported(server, answers[0], "precision_lowered", "fp16", "NaN")
 
 
-def leave_room_for(server, image_count):
-    """Another program takes all of a 4 GiB GPU but the working memory of so many images."""
-    gpu = server.gpus[0]
-    gpu.taken_bytes = gpu.peak_bytes = 0
-    server.client().detect(images("yolo")[0])
-    working = gpu.peak_bytes - gpu.allocated_bytes
-    gpu.taken_bytes = 4 * GIB - gpu.allocated_bytes - int(image_count * working)
-
-
 def test_a_full_gpu_halves_the_batch_then_leaves_for_the_cpu_then_comes_back(tmp_path):
     flags = ("--gpu-retry-interval", "200ms", *FULL_BATCHES)
     with SimulatedServer(folder_of(tmp_path, "yolo"), ["memory_mib=4096"], *flags) as server:
@@ -128,7 +101,7 @@ def test_a_full_gpu_halves_the_batch_then_leaves_for_the_cpu_then_comes_back(tmp
         leave_room_for(server, 3)
         with ThreadPoolExecutor(40) as pool, gpu.holding():
             (first,) = send_at_once(server, pool, "yolo", 1)
-            wait_until(lambda: gpu.waiting == 1, "the first lane to take one picture")
+            wait_until(lambda: gpu.waiting == 1, "the first lane to take one image")
             futures = send_at_once(server, pool, "yolo", 39)
             wait_until(lambda: gpu.waiting == 2, "the second lane to take eight")
         answers = [future.result() for future in futures]
@@ -138,7 +111,7 @@ def test_a_full_gpu_halves_the_batch_then_leaves_for_the_cpu_then_comes_back(tmp
         assert "batch_halved on cuda:0: from 8 to 4" in server.log()
         (replica,) = client.model("yolo").replicas
         assert replica.max_batch <= 4
-        last = client.detect(images("yolo")[0])
+        last = client.detect(images_for("yolo")[0])
         assert_reported(server, last, "batch_halved", "", "CUDA out of memory")
 
         gpu.taken_bytes = 4 * GIB
@@ -150,8 +123,8 @@ def test_a_full_gpu_halves_the_batch_then_leaves_for_the_cpu_then_comes_back(tmp
         assert "out_of_memory on cuda:0: CUDA out of memory" in server.log()
 
         gpu.taken_bytes = 0
-        back = lambda: client.detect(images("yolo")[0]).execution.device == "cuda:0"  # noqa: E731
-        wait_until(back, "the gpu to be used again")
+        back = lambda: client.detect(images_for("yolo")[0]).execution.device == "cuda:0"  # noqa: E731
+        wait_until(back, "the GPU to be used again")
         answers = detect_all(client, "yolo")
         assert_cpus_boxes("yolo", answers)
         assert (answers[0].execution.device, steps(answers[0].execution)) == ("cuda:0", [])
@@ -196,7 +169,7 @@ def test_an_image_that_poisons_one_gpu_is_not_offered_to_the_next(tmp_path):
         for gpu in server.gpus:
             gpu.lose_after(10)
         client = server.client()
-        answer = client.detect(images("yolo")[0])
+        answer = client.detect(images_for("yolo")[0])
         assert_cpus_boxes("yolo", [answer])
         assert answer.execution.device == "cpu"
         assert sorted(device.state for device in client.devices()) == ["LOST", "READY", "READY"]
@@ -213,7 +186,7 @@ def test_a_disguised_fault_that_poisons_every_gpu_leaves_the_cpu(tmp_path):
         for device in ("cuda:0", "cuda:1"):
             assert_reported(server, answers[0], "device_lost", "", "CUDNN_STATUS", device)
 
-        # Loading goes on too, with nothing left of any gpu.
+        # Loading goes on too, with nothing left of any GPU.
         folder_of(tmp_path, "yolo")
         ready = lambda: [m.state for m in server.client().models()] == ["READY"] * 2  # noqa: E731
         wait_until(ready, "the second model")

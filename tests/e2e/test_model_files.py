@@ -11,7 +11,8 @@ import torchvision
 from torch import nn
 
 import boxserve
-from tests.support.models import LABELS, picture, tiny_yolo
+from tests.support.derived import CONFIG, Wrapped, derive
+from tests.support.models import picture, tiny_yolo
 from tests.support.server import Server, run_boxserve
 
 pytestmark = pytest.mark.filterwarnings(
@@ -19,27 +20,6 @@ pytestmark = pytest.mark.filterwarnings(
 )
 
 PICTURE = picture(3, 320, 240)
-CONFIG = {"imgsz": [320, 320], "stride": 32, "names": dict(enumerate(LABELS))}
-
-
-class Wrapped(nn.Module):
-    def __init__(self, inner, finish):
-        super().__init__()
-        self.inner, self.finish = inner, finish
-
-    def forward(self, images):
-        return self.finish(self.inner, images)
-
-
-def derive(base, path, finish, batch=1, **config):
-    """Traces `finish(model, images)` around the base model, as exporters do."""
-    example = torch.from_numpy(np.stack([picture(n, 320, 320) for n in range(batch)]))
-    wrapped = Wrapped(torch.jit.load(base), finish)
-    example = example.permute(0, 3, 1, 2).contiguous() / 255
-    traced = torch.jit.trace(wrapped, example, check_trace=False)
-    traced.save(
-        str(path), _extra_files={"config.txt": json.dumps(CONFIG | {"batch": batch} | config)}
-    )
 
 
 def with_nms(model, images):

@@ -1,5 +1,6 @@
 """The served models follow their folder."""
 
+import os
 import shutil
 import signal
 import threading
@@ -9,7 +10,7 @@ import pytest
 
 import boxserve
 from tests.support.models import picture, tiny_yolo
-from tests.support.server import Server, wait_until
+from tests.support.server import BINARY, Server, run_boxserve, wait_until
 
 PICTURE = picture(0, 320, 240)
 POLL = ("--poll-interval", "20ms")
@@ -105,3 +106,40 @@ def test_sighup_reloads_when_polling_is_off(tmp_path, versions):
         assert answering(client) == "old"
         server.process.send_signal(signal.SIGHUP)
         wait_until(lambda: answering(client) == "new", "the reload")
+
+
+def test_a_config_folder_that_vanishes_does_not_reset_the_models(tmp_path, versions):
+    config = tmp_path / "config"
+    config.mkdir()
+    (config / "old.yaml").write_text("labels: [configured]")
+    with Server(versions["old"], "--model-config", config, *POLL) as server:
+        client = server.client()
+        config.rename(tmp_path / "away")
+        server.wait_for_log("--model-config")
+        assert (answering(client, "old"), client.model("old").generation) == ("configured", 1)
+
+        (tmp_path / "away/old.yaml").write_text("labels: [back]")
+        (tmp_path / "away").rename(config)
+        wait_until(lambda: answering(client, "old") == "back", "the folder's return")
+
+
+def test_a_mistyped_config_folder_stops_the_start(tmp_path, versions):
+    result = run_boxserve("serve", "--models", versions["old"], "--model-config", tmp_path / "cnfg")
+    assert result.returncode == 1 and "cnfg" in result.stderr
+
+
+def test_models_in_a_subfolder_that_cannot_be_read_keep_serving(tmp_path, versions):
+    subfolder = tmp_path / "models" / "team"
+    subfolder.mkdir(parents=True)
+    shutil.copy(versions["old"], subfolder / "m.torchscript")
+    # Root reads whatever the permissions say, unless it gives that up.
+    limited = "setpriv --bounding-set -dac_override,-dac_read_search" if os.getuid() == 0 else ""
+    launcher = tmp_path / "launcher"
+    launcher.write_text(f'#!/bin/sh\nexec {limited} "{BINARY}" "$@"\n')
+    launcher.chmod(0o755)
+    with Server(subfolder.parent, *POLL, binary=launcher) as server:
+        subfolder.chmod(0)
+        server.wait_for_log("'team': Permission denied")
+        assert answering(server.client(), "team/m") == "old"
+        subfolder.chmod(0o755)
+        assert server.client().model("team/m").generation == 1

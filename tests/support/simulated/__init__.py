@@ -1,6 +1,7 @@
 """Runs the server on simulated GPUs, and changes what happens to them while it runs."""
 
 import ctypes
+import json
 import mmap
 import tempfile
 from collections.abc import Iterator
@@ -30,7 +31,7 @@ class Panel(ctypes.Structure):
             "has_context",
             "plans_built",
             "plans_benchmarked",
-            "most_plans_cached",
+            "plan_cache_limit",
             "batch_sizes",
             "channels_last_convolutions",
             "channels_first_convolutions",
@@ -71,6 +72,11 @@ class SimulatedServer(Server):
             "BOXSERVE_SIMULATED_PANEL": self._panel_file.name,
         }
         super().__init__(models, *flags, binary=SIMULATED_BINARY, env=env, ready=ready)
+
+    def checks_by_value(self) -> list[dict]:
+        """The fields of each check that a model has passed. It needs `--log-format json`."""
+        events = (json.loads(line) for line in self.log().splitlines() if line.startswith("{"))
+        return [event for event in events if "deviation" in event]
 
     def __exit__(self, *error: object) -> None:
         with self._panel_file:

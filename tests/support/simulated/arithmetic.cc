@@ -43,7 +43,7 @@ void FindPlan(Gpu& gpu, const ConvolutionCall& call, bool channels_last) {
   }
   plans.push_front(key);
   if (plans.size() > kLimit) plans.pop_back();
-  panel.most_plans_cached = std::max<int64_t>(panel.most_plans_cached, std::ssize(plans));
+  panel.plan_cache_limit = static_cast<int64_t>(kLimit);
 }
 
 }  // namespace

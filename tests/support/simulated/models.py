@@ -10,14 +10,14 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from tests.support.tiny import LABELS
+from tests.support.tiny import LABELS, tiny_yolo
 
 # What `picky_yolo` throws on.
 MAGENTA = np.broadcast_to(np.array([255, 0, 255], np.uint8), (160, 160, 3))
 
 
 class _TinyDetr(nn.Module):
-    """Twenty queries attend to the picture's patches. Each is confident of some class."""
+    """Twenty queries attend to the image's patches. Each is confident of some class."""
 
     def __init__(self):
         super().__init__()
@@ -85,4 +85,31 @@ def as_if_traced_on_cuda(path: Path) -> Path:
             elif name.endswith(".pkl"):
                 content = content.replace(b"X\3\0\0\0cpu", b"X\6\0\0\0cuda:0")
             archive.writestr(name, content)
+    return path
+
+
+class _DistributionYolo(nn.Module):
+    """Takes a box's size as YOLOv8 does: a convolution averages a softmax over 16 bins."""
+
+    def __init__(self, yolo):
+        super().__init__()
+        self.yolo = yolo
+        self.logits = nn.Parameter(torch.randn(1, 16, 1, 1))
+        self.average = nn.Conv2d(16, 1, 1, bias=False)
+        self.average.weight.data = torch.arange(16.0).view(1, 16, 1, 1)
+
+    def forward(self, images):
+        head = self.yolo(images)
+        bins = self.logits + 0 * head[:, None, 2:4]
+        sizes = 5 * self.average(bins.softmax(1))[:, 0]
+        return torch.cat([head[:, :2], sizes, head[:, 4:]], 1)
+
+
+def distribution_yolo(path: Path) -> Path:
+    extras = {"config.txt": ""}
+    with torch.random.fork_rng(), torch.no_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.manual_seed(0)
+        yolo = torch.jit.load(tiny_yolo(path, input_size=160), _extra_files=extras)
+        torch.jit.script(_DistributionYolo(yolo).eval()).save(str(path), _extra_files=extras)
     return path

@@ -26,13 +26,13 @@ _RCNNS = {
     "traced": RCNN / "detectron2" / "tracing.ts",
     "scripted": RCNN / "detectron2" / "scripting.ts",
 }
-PICTURES = 3
+IMAGE_COUNT = 3
 
 
-def pictures(model: str) -> list:
+def images_for(model: str) -> list:
     if model in _RCNNS:
-        return sorted((RCNN / "pictures").glob("*.png"))[:PICTURES]
-    return [picture(seed, _SIDE, _SIDE) for seed in range(PICTURES)]
+        return sorted((RCNN / "pictures").glob("*.png"))[:IMAGE_COUNT]
+    return [picture(seed, _SIDE, _SIDE) for seed in range(IMAGE_COUNT)]
 
 
 def folder_of(parent: Path, *names: str) -> Path:
@@ -47,7 +47,7 @@ def folder_of(parent: Path, *names: str) -> Path:
 
 
 def detect_all(client, model: str) -> list:
-    return [client.detect(image, model=model) for image in pictures(model)]
+    return [client.detect(image, model=model) for image in images_for(model)]
 
 
 @cache
@@ -58,9 +58,9 @@ def _on_the_cpu(model):
 
 
 def assert_cpus_boxes(model: str, answers: Iterable, pixels=0.01, score=1e-4) -> None:
-    """`answers` are to the model's pictures in turn, over and over."""
+    """`answers` are to the model's images in turn, over and over."""
     expected, min_score = _on_the_cpu(model)
     agreement = Agreement(pixels, score, min_score)
     for index, answer in enumerate(answers):
-        agreement.check(f"{model} {index}", expected[index % PICTURES], answer)
+        agreement.check(f"{model} {index}", expected[index % IMAGE_COUNT], answer)
     assert agreement.matched >= 5, agreement
