@@ -108,14 +108,19 @@ HWY_NOINLINE void FinishAs(const Sums sums, const Epilogue epilogue, const Featu
   }
 }
 
+template <Activation kActivation>
+HWY_INLINE void FinishWith(const Sums& sums, const Epilogue& epilogue, const FeatureMap& out) {
+  if (epilogue.residual.data != nullptr) return FinishAs<kActivation, true>(sums, epilogue, out);
+  FinishAs<kActivation, false>(sums, epilogue, out);
+}
+
 inline void Finish(const Sums& sums, const Epilogue& epilogue, const FeatureMap& out) {
   using enum Activation;
-  static constexpr decltype(&FinishAs<kNone, false>) kVariants[][2] = {
-      {FinishAs<kNone, false>, FinishAs<kNone, true>},
-      {FinishAs<kRelu, false>, FinishAs<kRelu, true>},
-      {FinishAs<kSilu, false>, FinishAs<kSilu, true>}};
-  const bool has_residual = epilogue.residual.data != nullptr;
-  kVariants[static_cast<int>(epilogue.activation)][has_residual](sums, epilogue, out);
+  switch (epilogue.activation) {
+    case kNone: return FinishWith<kNone>(sums, epilogue, out);
+    case kRelu: return FinishWith<kRelu>(sums, epilogue, out);
+    case kSilu: return FinishWith<kSilu>(sums, epilogue, out);
+  }
 }
 
 }  // namespace boxserve::conv::HWY_NAMESPACE

@@ -46,7 +46,7 @@ REFUSALS = {
     "transposed": "axes swapped",
     "wrapped": r"torch\.jit\.script\(model\.eval\(\)\)",
     "training": r"model\.eval\(\)",
-    "two_labels_short": "4 classes.* 2 labels",
+    "two_labels_short": "3 classes besides the background, but 2 labels",
 }
 
 
@@ -115,7 +115,7 @@ def test_a_yolo_traced_by_hand_gives_its_own_boxes(folder, client, name):
     scores, classes = head[:, 4:].max(1)
     boxes = torchvision.ops.box_convert(head[:, :4], "cxcywh", "xyxy")
     kept = torchvision.ops.batched_nms(boxes, scores, classes, 0.7)
-    kept = kept[scores[kept] > 0.1]
+    kept = kept[scores[kept] > 0.1][:300]
 
     found = client.detect(IMAGE, model=name, min_score=0.1)
     assert len(kept) >= 10

@@ -29,7 +29,7 @@ TEST(UnitsTest, RefusesWhatItWouldHaveToGuess) {
   EXPECT_THROW(ParseDuration("5"), Error);
   EXPECT_THROW(ParseInteger("3x", 0, 9), Error);
   EXPECT_THROW(ParseInteger("10", 0, 9), Error);
-  EXPECT_THROW(ParseNumber("inf"), Error);
+  EXPECT_THROW(ParseFinite("inf"), Error);
   EXPECT_THROW(ParseSwitch("maybe"), Error);
 }
 
