@@ -1,17 +1,20 @@
 #include "core/families/labels.h"
 
-#include <regex>
+#include <cctype>
+#include <set>
 
 #include "core/base/error.h"
+#include "core/base/strings.h"
 
 namespace boxserve {
 
 bool NamesBackground(const std::string& label) {
   // "0" is what a map from class ids gives the background by leaving it out.
-  static const std::regex kNames(R"([\W_]*(background|bg|back.?ground.?class|n/a|none|0)[\W_]*)",
-                                 std::regex::icase);
-  constexpr size_t kLongest = 32;
-  return label.size() <= kLongest && std::regex_match(label, kNames);
+  static const std::set<std::string> kNames = {"background", "backgroundclass", "bg", "na", "none",
+                                               "0"};
+  std::string letters = Lowercase(label);
+  std::erase_if(letters, [](unsigned char c) { return std::ispunct(c) != 0 || c == ' '; });
+  return kNames.contains(letters);
 }
 
 std::vector<std::string> LabelsByClass(std::vector<std::string> labels, int class_count,

@@ -60,6 +60,11 @@ std::optional<int> Ladder::SizeToCheck(int images, TimePoint now) const {
 
 void Ladder::OnPlaced() {
   if (IsFinal()) return;
+  checked_batch_ = 1;
+  StartServing();
+}
+
+void Ladder::StartServing() {
   state_ = ReplicaState::kServing;
   Forget(FallbackKind::kModelMoved);
   Forget(FallbackKind::kOutOfMemory);
@@ -67,7 +72,7 @@ void Ladder::OnPlaced() {
 
 void Ladder::OnBatchServed(TimePoint now) {
   if (state_ != ReplicaState::kCoolingDown || now < cool_down_ends_) return;
-  OnPlaced();
+  StartServing();
   // Not even one image had fitted, so the batch was not the cause.
   max_batch_ = right_batch_;
   if (max_batch_ == options_.max_batch) Forget(FallbackKind::kBatchHalved);
@@ -88,7 +93,6 @@ std::optional<Fallback> Ladder::OnPlanFailed(const Plan& plan, const Fault& faul
   if (IsFinal() || plan != plan_) return std::nullopt;
   if (fault.kind == FaultKind::kOutOfMemory) return OnOutOfMemory(1, fault.reason, now);
 
-  checked_batch_ = 1;
   state_ = ReplicaState::kUnplaced;
   if (const std::optional<Precision> safer = NextSafer(plan.precision)) {
     plan_.precision = *safer;

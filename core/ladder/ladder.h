@@ -74,6 +74,7 @@ class Ladder {
   std::optional<Fallback> OnSizeFailed(int size, const Fault& fault, TimePoint now);
 
  private:
+  void StartServing();
   bool IsFinal() const { return state_ == ReplicaState::kMoved || state_ == ReplicaState::kLost; }
   Fallback Record(FallbackKind kind, std::string subject, std::string reason);
   void Forget(FallbackKind kind);

@@ -111,7 +111,9 @@ Replica::Placed Replica::ReadyFor(int images, const std::stop_token& stop) {
   const std::scoped_lock stepping(stepping_);
   if (!placed_.model) Place(stop);
   CheckSizes(images, /*at_load=*/false, stop);
-  return Obstacle() ? Placed() : placed_;
+  if (Obstacle()) return {};
+  // Read under this lock, since another lane may go on to check larger batches on another model.
+  return {placed_.model, placed_.plan, Ask(&Ladder::max_batch)};
 }
 
 BatchDone Replica::RunPlaced(PlacedModel& model, Inputs inputs, const RunOptions& options) {
@@ -131,7 +133,7 @@ BatchResult Replica::Run(Inputs inputs, const RunOptions& options) {
   const Placed placed = ReadyFor(images, options.stop);
   // A device that is still too full for the model must not be offered the same batch at once.
   if (!placed.model) return Replay{.on_cpu = state() != ReplicaState::kLost};
-  if (images > capacity().max_batch) return Replay{};
+  if (images > placed.max_batch) return Replay{};
 
   BatchDone done;
   try {

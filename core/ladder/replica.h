@@ -35,6 +35,7 @@ class Replica {
   struct Placed {
     std::shared_ptr<PlacedModel> model;
     Plan plan;
+    int max_batch = 1;
   };
 
   // These need `stepping_`.

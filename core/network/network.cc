@@ -99,7 +99,10 @@ c10::IValue Network::ForwardKeepingState(std::vector<c10::IValue> arguments,
 int64_t Network::MemoryBytes() const {
   // The graph, its compiled form and the source that its error messages quote.
   constexpr int64_t kBytesForEachNode = 4 << 10;
-  int64_t bytes = 0;
+  // A TorchScript module keeps the code of every layer that it was built from, even once frozen.
+  constexpr int64_t kBytesForEachFunction = 44 << 10;
+  int64_t bytes = kBytesForEachFunction *
+                  std::ssize(state_->module._ivalue()->compilation_unit()->get_functions());
   std::unordered_set<const void*> seen;
   const auto count = [&](const at::Tensor& tensor) {
     if (!tensor.has_storage() || !seen.insert(tensor.storage().data()).second) return;

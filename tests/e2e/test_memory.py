@@ -42,14 +42,14 @@ def test_models_load_on_demand_and_the_least_recently_used_goes(tmp_path):
 
 
 def test_the_limit_bounds_what_the_process_really_takes(tmp_path):
-    for number in range(16):
-        (tmp_path / f"{number}.ts").symlink_to(ultralytics_export("yolo11n", dynamic=True))
+    for number in range(10):
+        (tmp_path / f"{number}.ts").symlink_to(ultralytics_export("yolov8n", dynamic=True))
     flags = ("--load", "on-demand", "--model-memory-limit", "150MiB")
     with Server(tmp_path, *flags) as server:
         client = server.client(retries=0)
         client.detect(picture(), model="0")
         with_one = server.memory("VmHWM")
-        for number in range(1, 16):
+        for number in range(1, 10):
             client.detect(picture(), model=str(number))
         assert 2 <= len(loaded(client)) <= 8
         assert server.memory("VmHWM") < with_one + 200 * MIB

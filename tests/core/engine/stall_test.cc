@@ -20,6 +20,8 @@ TEST_F(StallTest, ALoopingImageIsAnsweredAndItsBatchIsStillServed) {
   EXPECT_EQ(largest_batch_, 3);
 
   WaitUntil([&] { return engine_->InFlight().pixels == 0; });
+  // Its error speaks of its latest run, and the looping image may have been the last of the three.
+  EXPECT_EQ(CodeOf(Send(TinyImage(10)).get()), Code::kOk);
   const ModelInfo model = engine_->GetModel("a");
   EXPECT_EQ(std::tuple(model.state, model.stalled_runs, model.stuck_runs, model.error),
             std::tuple(ModelState::kReady, 2, 0, ""));
