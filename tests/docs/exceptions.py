@@ -23,14 +23,14 @@ EXCUSED = {
     ("docs/deploying.md", "docker compose"): _ENGINE,
     ("docs/deploying.md", "check_conda.py"): "it compiles the server again",
     ("docs/exporting.md", "export_model.py"): "it needs Detectron2, which wrote tests/data/rcnn",
-    ("docs/images.md", "tests/fuzz/run.sh"): "it installs clang, and fuzzes for minutes",
+    ("docs/testing.md", "tests/fuzz/run.sh"): "it installs clang, and fuzzes for minutes",
     ("docs/kernels.md", "tests/gpu/run.sh"): "it needs a GPU; see tests/gpu/test_rehearsal.py",
     ("docs/kubernetes.md", "helm install"): f"{_CLUSTER}; see tests/deploy/test_cluster.py",
     ("docs/kubernetes.md", "kubectl create"): f"{_CLUSTER}; see tests/deploy/test_cluster.py",
     ("docs/kubernetes.md", "seriesQuery"): (
         "CI has no prometheus-adapter; tests/deploy/test_monitoring.py checks the metric's name"
     ),
-    ("docs/operations.md", "tests.load.soak"): "it takes minutes; see tests/load/test_soak.py",
+    ("docs/testing.md", "tests.load.soak"): "it takes minutes; see tests/load/test_soak.py",
     ("docs/other-languages.md", "example-cpp"): (
         "tests/clients/test_examples.py builds and runs it, and one compilation is enough"
     ),
