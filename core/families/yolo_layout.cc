@@ -206,7 +206,8 @@ void ReadYoloLayout(const Source& source, const ModelConfig& config, bool named,
                 head.classes);
   }
   if (head.kind == Kind::kAnchorBased && head.classes == 1) {
-    head.scoring = config.scoring ? *config.scoring : ScoringOfOneClass(lineage, first.select(1, 5));
+    head.scoring =
+        config.scoring ? *config.scoring : ScoringOfOneClass(lineage, first.select(1, 5));
   }
 }
 

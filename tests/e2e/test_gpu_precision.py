@@ -31,7 +31,9 @@ def shared_models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shared")
     trained = ("yolov8n", "yolov8n-face", "yolov8n-seg")
     files = [ultralytics_export(name, dynamic=True) for name in trained]
-    files += [ultralytics_export(shared_data(f"models/{name}.pt")) for name in ("yolo11n", "yolo26n")]
+    files += [
+        ultralytics_export(shared_data(f"models/{name}.pt")) for name in ("yolo11n", "yolo26n")
+    ]
     files += [shared_data("models/yolov5n.torchscript"), detr()]
     for file in files:
         assert all(flags[-1] for flags in baked_cudnn_flags(file) or [[False]]), file

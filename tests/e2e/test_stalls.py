@@ -5,7 +5,6 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import torch
 from torch import nn
 
 import boxserve
@@ -133,7 +132,9 @@ def test_a_load_that_hangs_holds_up_neither_later_loads_nor_sigterm(tmp_path, fi
 
 
 def test_a_load_that_hangs_fails_in_the_end_and_names_its_limit(tmp_path, files):
-    with Server(holding(tmp_path, files, "NeverLoads", "healthy"), "--load-timeout", "3s") as server:
+    with Server(
+        holding(tmp_path, files, "NeverLoads", "healthy"), "--load-timeout", "3s"
+    ) as server:
         client = server.client()
         wait_until(lambda: client.model("NeverLoads").state == "FAILED", "the limit")
         assert "--load-timeout" in client.model("NeverLoads").error

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.support.data import ROOT
-from tests.support.models import image, tiny_yolo
+from tests.support.models import picture, tiny_yolo
 from tests.support.server import Server
 
 BINARY = ROOT / "build/cuda/bin/boxserve"
@@ -55,7 +55,7 @@ def test_it_loads_libtorch_cuda_and_needs_neither_torchvision_nor_a_driver():
 
 def test_it_serves_what_the_cpu_flavor_serves(tmp_path):
     tiny_yolo(tmp_path / "tiny.torchscript")
-    image = image(1, 320, 240)
+    image = picture(1, 320, 240)
     with Server(tmp_path) as server:
         expected = server.client().detect(image)
     with Server(tmp_path, binary=BINARY, env={"CUDA_VISIBLE_DEVICES": ""}) as server:

@@ -72,7 +72,9 @@ class Site:
             return server.metric("boxserve_model_loads_total", model="busy", result="ok")
 
         before = loads()
-        shutil.copyfile(self._model, self._folder / "next").replace(self.models / "busy.torchscript")
+        shutil.copyfile(self._model, self._folder / "next").replace(
+            self.models / "busy.torchscript"
+        )
         server.process.send_signal(signal.SIGHUP)
         wait_until(lambda: loads() > before, "the reload")
 

@@ -32,7 +32,7 @@ struct Panel {
   std::atomic<int64_t> plans_built;
   std::atomic<int64_t> plans_benchmarked;
   std::atomic<int64_t> plan_cache_limit;  // For each thread.
-  std::atomic<int64_t> batch_sizes;        // Bit N is set once a batch of N has been convolved.
+  std::atomic<int64_t> batch_sizes;       // Bit N is set once a batch of N has been convolved.
   std::atomic<int64_t> channels_last_convolutions;
   std::atomic<int64_t> channels_first_convolutions;
   std::atomic<int64_t> tf32_convolutions;
