@@ -122,8 +122,9 @@ class CudaAccelerator final : public Accelerator {
     cudaDeviceProp gpu{};
     int mode = cudaComputeModeDefault;
     cudaError_t status = cudaGetDeviceProperties(&gpu, index);
-    if (status == cudaSuccess)
+    if (status == cudaSuccess) {
       status = cudaDeviceGetAttribute(&mode, cudaDevAttrComputeMode, index);
+    }
     capability_ = {gpu.major, gpu.minor};
     info_ =
         DescribeGpu(index, gpu.name, capability_, static_cast<int64_t>(gpu.totalGlobalMem), build);
@@ -265,8 +266,9 @@ AcceleratorScan FindAccelerators() {
       return c10::cuda::getCurrentCUDAStream(gpu.index()).stream();
     });
     AcceleratorScan scan;
-    for (int i = 0; i < count; ++i)
+    for (int i = 0; i < count; ++i) {
       scan.found.push_back(std::make_unique<CudaAccelerator>(i, build));
+    }
     return scan;
   } catch (const std::exception& error) {
     return {.why_none = "LibTorch cannot use CUDA: " + ClassifyFault(error).reason,

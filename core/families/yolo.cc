@@ -67,8 +67,8 @@ class Yolo : public Family {
 
   std::vector<c10::IValue> Feed(Inputs inputs, const Destination& destination) const override {
     const at::Tensor batch = EmptyBatch(destination, std::ssize(inputs), inputs[0]->shape);
-    std::vector<at::Tensor>
-        uploads;  // Freeing one would make the next wait for the compute stream.
+    // Freeing an upload would make the next one wait for the compute stream.
+    std::vector<at::Tensor> uploads;
     for (int64_t i = 0; i < std::ssize(inputs); ++i) {
       const Input& input = *inputs[i];
       const at::Tensor pixels = HostPixels(input.image);

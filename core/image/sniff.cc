@@ -49,8 +49,9 @@ bool HasBrand(std::string_view file, std::initializer_list<std::string_view> bra
   if (!HasAt(file, 4, "ftyp")) return false;
   const uint64_t end = std::min<uint64_t>(BigEndian(file, 0, 4), 256);
   for (uint64_t at = 8; at < end; at += 4) {
-    if (std::ranges::any_of(brands, [&](auto brand) { return HasAt(file, at, brand); }))
+    if (std::ranges::any_of(brands, [&](auto brand) { return HasAt(file, at, brand); })) {
       return true;
+    }
   }
   return false;
 }

@@ -28,8 +28,7 @@ enum class ReplicaState {
 };
 
 // Decides which step one model takes after each fault on one device: the smallest that may cure
-// it. It has no threads, lock or clock of its own, and is a value, so a step can be tried on a
-// copy.
+// it. It has no threads, lock or clock of its own, so a step can be tried on a copy.
 class Ladder {
  public:
   using TimePoint = std::chrono::steady_clock::time_point;

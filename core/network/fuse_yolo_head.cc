@@ -157,8 +157,9 @@ bool FuseYoloHead(const std::shared_ptr<torch::jit::Graph>& graph) {
     const Ancestry extra_sources(parts[2]);
     extras = ReadBranches(extra_sources.convolutions);
     if (!Agree(extras, boxes)) return false;
-    if (extra_sources.Has(aten::mul))
+    if (extra_sources.Has(aten::mul)) {
       head->keypoint_size = extra_sources.Has(aten::sigmoid) ? 3 : 2;
+    }
   }
 
   std::vector<Value*> inputs = {graph->inputs()[1]};

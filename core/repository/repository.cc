@@ -58,8 +58,9 @@ void Repository::Rescan(bool at_once) {
   } catch (const Error& error) {
     // A volume that is away for a moment must not unload or change anything.
     for (const auto& [name, labels_file] : known) scan.unsettled.insert(name);
-    if (last_scan_error_ != error.what())
+    if (last_scan_error_ != error.what()) {
       log::Warning("Keeping the loaded models. {}", error.what());
+    }
     last_scan_error_ = error.what();
   }
   catalog_.Apply(scan, /*retry_failed=*/at_once);

@@ -96,8 +96,9 @@ bool Dispatcher::HasCpuLaneFor(const Gate& gate) const {
 Dispatcher::TimePoint Dispatcher::StallTime(const Lane& lane) const {
   TimePoint time = TimePoint::max();
   if (!lane.attempt) return time;
-  if (OnCpu(lane) && options_.stall_timeout.count() > 0)
+  if (OnCpu(lane) && options_.stall_timeout.count() > 0) {
     time = lane.started + options_.stall_timeout;
+  }
   if (!draining_since_) return time;
   return std::min(time, std::max(lane.started, *draining_since_) + options_.drain_timeout);
 }

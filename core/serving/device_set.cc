@@ -144,8 +144,8 @@ DeviceSet::Selection DeviceSet::Select(const std::string& model,
 DeviceSet::~DeviceSet() {
   for (std::unique_ptr<Gpu>& gpu : gpus_) {
     // Its thread cannot be joined, and would use it if it ever came back.
-    if (gpu->HoldsThread())
-      static_cast<void>(gpu.release());  // NOLINT(bugprone-unused-return-value)
+    // NOLINT(bugprone-unused-return-value)
+    if (gpu->HoldsThread()) static_cast<void>(gpu.release());
   }
 }
 

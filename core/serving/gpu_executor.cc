@@ -19,8 +19,9 @@ constexpr std::array<Size, 3> kUsualSizes = {{{480, 640}, {640, 360}, {640, 640}
 // Returns the deviation of a GPU's results from the CPU's, or throws if it is too large.
 double RequireAgreement(Sample found, Sample expected, Precision precision) {
   // Scores after a threshold can flip on rounding alone, so they count only if nothing else can.
-  if (!expected.dense.empty() || !expected.taps.empty())
+  if (!expected.dense.empty() || !expected.taps.empty()) {
     found.best_scores = expected.best_scores = {};
+  }
   const std::optional<double> deviation = Deviation(found, expected);
   if (deviation && *deviation <= Tolerance(precision)) return *deviation;
 
@@ -134,8 +135,8 @@ class GpuModel final : public PlacedModel {
       try {
         Samples(std::array{&probe}, stop);
       } catch (const FaultError&) {
-        return;  // A request of this shape will meet the fault too, and take the step that it
-                 // needs.
+        // A request of this shape will meet the fault too, and take the step that it needs.
+        return;
       }
     }
   }

@@ -63,8 +63,9 @@ void PackValues(const ConvolutionShape& shape, const float* from, bool for_winog
           TransformFilter(filter, staged + output, outputs);
           continue;
         }
-        for (int tap = 0; tap < taps; ++tap)
+        for (int tap = 0; tap < taps; ++tap) {
           row[int64_t{tap} * inputs * width + output] = filter[tap];
+        }
       }
       for (int point = 0; for_winograd && point < kPoints; ++point) {
         std::copy_n(staged + point * outputs, outputs, row + point * matrix);

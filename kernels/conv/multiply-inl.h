@@ -60,8 +60,9 @@ HWY_NOINLINE void MultiplyBlock(const Product& product, const float* ahead) {
   const auto step = [&](int k) HWY_ATTR __attribute__((always_inline)) {
     Vector row[kVectors];
     HWY_UNROLL(5)
-    for (int v = 0; v < kVectors; ++v)
+    for (int v = 0; v < kVectors; ++v) {
       row[v] = hn::Load(kTag, weights + (k * kVectors + v) * kLanes);
+    }
     if (k * kLanes % Buffer::kLineFloats == 0) PrefetchLine(ahead + k * kLanes);
     HWY_UNROLL(12)
     for (int r = 0; r < kRows; ++r) {

@@ -56,8 +56,9 @@ class LoadGenerator {
     WaitForFewerThan(1);
     results_.seconds = Seconds(Clock::now() - start).count();
     // The last request of a schedule has its whole interval, however soon it is answered.
-    if (options.rate > 0)
+    if (options.rate > 0) {
       results_.seconds = std::max(results_.seconds, results_.sent / options.rate);
+    }
     return std::move(results_);
   }
 

@@ -51,11 +51,13 @@ std::string Defaults(const ModelSpec& spec) {
 
 std::string BakedIn(const ModelSpec& spec) {
   std::vector<std::string> limits;
-  if (spec.lowest_min_score > 0)
+  if (spec.lowest_min_score > 0) {
     limits.push_back(fmt::format("min_score {}", spec.lowest_min_score));
+  }
   if (spec.baked_nms_iou) limits.push_back(fmt::format("nms_iou {}", *spec.baked_nms_iou));
-  if (spec.most_detections)
+  if (spec.most_detections) {
     limits.push_back(fmt::format("max_detections {}", *spec.most_detections));
+  }
   return fmt::format("{}", fmt::join(limits, ", "));
 }
 

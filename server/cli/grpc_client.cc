@@ -44,8 +44,9 @@ v1::Status StatusOf(const grpc::Status& status, const grpc::ClientContext& conte
   message.set_message(ValidUtf8(status.error_message()));
   for (const auto& [key, value] : context.GetServerTrailingMetadata()) {
     const std::string text(value.data(), value.size());
-    if (key == "grpc-retry-pushback-ms")
+    if (key == "grpc-retry-pushback-ms") {
       message.set_retry_after_ms(ParseNumber<int>(text).value_or(0));
+    }
     if (key == "x-request-id") message.set_request_id(ValidUtf8(text));
   }
   return message;
@@ -84,9 +85,10 @@ class GrpcClient : public Connection {
     Prepare(exchange->context, timeout_);
     stub_->async()->Detect(&exchange->context, request.get(), exchange->reply.mutable_response(),
                            [exchange, request, done = std::move(done)](const grpc::Status& status) {
-                             if (!status.ok())
+                             if (!status.ok()) {
                                *exchange->reply.mutable_status() =
                                    StatusOf(status, exchange->context);
+                             }
                              done(std::move(exchange->reply));
                            });
   }

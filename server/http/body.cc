@@ -48,9 +48,10 @@ class BodyReader {
     room_bytes_ = request_.content_length > 0
                       ? static_cast<int64_t>(request_.content_length)
                       : std::min(2 * received_bytes_, options.max_request_bytes);
-    if (!upload_)
+    if (!upload_) {
       upload_.emplace(gate_, received_bytes_,
                       [this](UploadGate::State state) { OnGateChange(state); });
+    }
     upload_->Reserve(room_bytes_);
 
     const Clock::time_point deadline = Clock::now() + options.client_timeout;

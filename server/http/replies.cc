@@ -52,8 +52,9 @@ Response Failure(const Error& error, std::string_view request_id) {
   Response response = Json(ToProto(error, request_id));
   response.status = HttpStatus(error);
   const auto retry_after = std::chrono::ceil<std::chrono::seconds>(error.retry_after());
-  if (retry_after.count() > 0)
+  if (retry_after.count() > 0) {
     response.headers["Retry-After"] = std::to_string(retry_after.count());
+  }
   if (response.status == 401) response.headers["WWW-Authenticate"] = "Bearer";
   return response;
 }

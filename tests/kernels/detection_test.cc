@@ -258,8 +258,9 @@ class YoloTest : public BackendTest {
 
 TEST_P(YoloTest, MatchesTheOracleAtEveryLengthBelowTwoVectors) {
   size_t compared = 0;
-  for (int anchors = 0; anchors <= 33; ++anchors)
+  for (int anchors = 0; anchors <= 33; ++anchors) {
     compared += Check(anchors, DType::kFloat32, false);
+  }
   EXPECT_GT(compared, 500U);
 }
 

@@ -108,8 +108,9 @@ TEST_F(OrderedStreamTest, ABrokenStreamWritesNoMoreButOutlivesItsFrames) {
 class Scrambler {
  public:
   explicit Scrambler(unsigned seed) : random_(seed) {
-    for (int i = 0; i < 4; ++i)
+    for (int i = 0; i < 4; ++i) {
       threads_.emplace_back([this](const std::stop_token& stop) { Work(stop); });
+    }
   }
 
   void Post(std::function<void()> task) {

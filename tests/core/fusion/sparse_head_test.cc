@@ -62,8 +62,9 @@ class SparseHeadTest : public testing::TestWithParam<int> {
     std::vector<double> column = {(at.x + 0.5 + (side(2) - side(0)) / 2) * stride,
                                   (at.y + 0.5 + (side(3) - side(1)) / 2) * stride,
                                   (side(0) + side(2)) * stride, (side(1) + side(3)) * stride};
-    for (int c = 0; c < kClasses; ++c)
+    for (int c = 0; c < kClasses; ++c) {
       column.push_back(Sigmoid(scores.At(at.image, at.y, at.x, c)));
+    }
     for (int c = 0; c < kExtras; ++c) column.push_back(extras.At(at.image, at.y, at.x, c));
     for (int c = 0; GetParam() > 0 && c < kExtras; c += GetParam()) {
       double* point = &column[4 + kClasses + c];

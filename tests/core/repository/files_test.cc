@@ -274,8 +274,9 @@ TEST(Text, HelpersTakeTheWholeTextAndOnlyAscii) {
   EXPECT_THAT(Split("a,,b,", ','), ElementsAre("a", "", "b", ""));
   EXPECT_EQ(ParseNumber<int>("-010"), -10);
   EXPECT_EQ(ParseNumber<double>("5e-1"), 0.5);
-  for (const char* text : {"", "1x", " 1", "1.0", "3000000000"})
+  for (const char* text : {"", "1x", " 1", "1.0", "3000000000"}) {
     EXPECT_FALSE(ParseNumber<int>(text));
+  }
 }
 
 }  // namespace

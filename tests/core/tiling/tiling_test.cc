@@ -83,8 +83,9 @@ TEST(MergeWindows, NeitherSplitsNorDoublesAnObjectOfAnySize) {
       results.push_back(Look(tile, objects, 4));
     }
     std::vector<Box> merged;
-    for (const Detection& found : MergeWindows(results, kImage, 300).detections)
+    for (const Detection& found : MergeWindows(results, kImage, 300).detections) {
       merged.push_back(found.box);
+    }
     ASSERT_EQ(Sorted(merged), Sorted(objects)) << "trial " << trial;
   }
 }

@@ -104,8 +104,9 @@ void Spoil(const kernels::NmsArgs& args) { std::iota(args.kept, args.kept + args
 
 void Spoil(const kernels::YoloArgs& args) {
   const int columns = 6 + args.extras;
-  for (int row = 1; row < args.counts[0]; ++row)
+  for (int row = 1; row < args.counts[0]; ++row) {
     std::copy_n(args.rows, 4, args.rows + row * columns);
+  }
 }
 
 template <typename Args>
