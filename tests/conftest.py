@@ -14,4 +14,7 @@ for name in list(os.environ):
 # gRPC's fork handlers log and stall when a test starts a program while a channel is open.
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
+# PyTorch's idle threads would spin for 200 ms, on cores that the server and other tests need.
+os.environ.setdefault("KMP_BLOCKTIME", "1")
+
 pytest.register_assert_rewrite("tests.support")

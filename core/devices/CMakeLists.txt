@@ -18,4 +18,5 @@ endif()
 
 # Linked whole, so that its place among the libraries does not matter.
 add_library(boxserve_accelerator INTERFACE)
-target_link_libraries(boxserve_accelerator INTERFACE $<LINK_LIBRARY:WHOLE_ARCHIVE,boxserve_backend>)
+target_link_libraries(boxserve_accelerator INTERFACE
+  $<LINK_LIBRARY:WHOLE_ARCHIVE,$<TARGET_NAME:boxserve_backend>>)

@@ -20,6 +20,12 @@ bool IsDetrOutput(const std::vector<at::Tensor>& tensors) {
          tensors[1].size(2) == 4;
 }
 
+bool AreProbabilities(const at::Tensor& scores) {
+  // A network without biases gives logits that are all zero for a blank image.
+  const auto highest = scores.max().item<float>();
+  return scores.min().item<float>() >= 0 && highest > 0 && highest <= 1;
+}
+
 // Conditional DETR and its kin have the same shapes, but score each class by sigmoid and have none
 // for "nothing". On a blank image all their logits are negative, whichever is the highest.
 bool LastClassIsNothing(const Source& source, const at::Tensor& blank_logits) {
@@ -103,8 +109,9 @@ class Detr : public Family {
 
 std::unique_ptr<Family> RecogniseDetr(Source& source, const ModelConfig& config, bool named) {
   if (source.signature.takes != Signature::Takes::kTensor ||
-      source.signature.gives == Signature::Gives::kTensor)
+      source.signature.gives == Signature::Gives::kTensor) {
     return nullptr;
+  }
   c10::IValue output;
   try {
     output = source.Try({GreyBatch(1, {160, 128}).zero_()});
@@ -122,7 +129,7 @@ std::unique_ptr<Family> RecogniseDetr(Source& source, const ModelConfig& config,
           "The model's output has DETR's shapes, but its boxes are not fractions of the image. "
           "docs/models.md lists what is served.");
     }
-    if (tensors[0].min().item<float>() >= 0 && tensors[0].max().item<float>() <= 1) {
+    if (AreProbabilities(tensors[0])) {
       RefuseModel(
           "The model's output has DETR's shapes, but holds probabilities where logits belong. "
           "Export it without its softmax, as `boxserve-models export` does.");

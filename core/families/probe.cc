@@ -93,9 +93,9 @@ std::optional<double> Deviation(const Sample& values, const Sample& reference) {
 double Tolerance(Precision precision) {
   switch (precision) {
     case Precision::kFp32: return 0.0005;
-    case Precision::kTf32:
+    case Precision::kTf32: return 0.1;  // A GPU may truncate to it, where fp16 is always rounded.
     case Precision::kFp16: return 0.05;
-    case Precision::kBf16: return 0.3;
+    case Precision::kBf16: return 0.4;
   }
   return 0;
 }

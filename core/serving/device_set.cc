@@ -144,7 +144,7 @@ DeviceSet::Selection DeviceSet::Select(const std::string& model,
 DeviceSet::~DeviceSet() {
   for (std::unique_ptr<Gpu>& gpu : gpus_) {
     // Its thread cannot be joined, and would use it if it ever came back.
-    // NOLINT(bugprone-unused-return-value)
+    // NOLINTNEXTLINE(bugprone-unused-return-value)
     if (gpu->HoldsThread()) static_cast<void>(gpu.release());
   }
 }

@@ -41,6 +41,7 @@ requirements:
     - libavif 1.4.*
     - libgrpc 1.80.*
     - libhwy 1.4.*
+    - libiconv 1.18.*
     - libjpeg-turbo 3.2.*
     - libopencv 4.13.* headless*
     - libpng 1.6.*

@@ -52,7 +52,7 @@ def test_a_mistake_is_refused_by_name(values, message):
 
 
 def test_the_schema_knows_the_keys_that_the_server_reads_from_a_models_yaml():
-    reader = (ROOT / "core/repository/model_yaml.cc").read_text()
+    reader = (ROOT / "core/settings/model_yaml.cc").read_text()
     keys = set(re.findall(r'\{"(\w+)",\s+\[&\]\(Value', reader))
     assert set(SCHEMA["definitions"]["model"]["properties"]) == keys
 

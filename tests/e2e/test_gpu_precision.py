@@ -132,11 +132,20 @@ def test_the_distribution_of_a_boxs_sides_is_averaged_in_fp32(tmp_path):
 def test_a_wrong_kernel_in_the_network_fails_the_check_in_every_precision(tmp_path, precision):
     folder = folder_of(tmp_path, "yolo")
     flags = ("--precision", precision, "--max-batch", 1)
-    with SimulatedServer(folder, ["wrong=aten::silu"], *flags) as server:
+    with SimulatedServer(folder, ["misindexed=aten::silu"], *flags) as server:
         answers = detect_all(server.client(), "yolo")
         assert_cpus_boxes("yolo", answers)
         assert answers[0].execution.device == "cpu"
         assert ("model_moved", "") in steps(answers[0].execution)
+
+
+def test_a_kernel_that_is_out_by_a_tenth_fails_even_the_loosest_check(tmp_path):
+    (tmp_path / "yolo.ts").symlink_to(ultralytics_export("yolov8n", dynamic=True))
+    flags = ("--precision", "bf16", "--max-batch", 1)
+    with SimulatedServer(tmp_path, ["wrong=aten::silu"], *flags) as server:
+        execution = server.client().detect(images_for("yolo")[0]).execution
+        assert execution.device == "cpu"
+        assert ("model_moved", "") in steps(execution)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 import boxserve
 from tests.support import lookalikes
-from tests.support.data import RCNN
+from tests.support.data import RCNN, ROOT
 from tests.support.derived import Wrapped, derive, script_around, trace
 from tests.support.models import checkpoint, picture, tiny_yolo
 from tests.support.server import Server
@@ -34,6 +34,11 @@ def in_training(model, images):
     return model(functional.dropout(images, 0.01, training=True))
 
 
+def with_softmax(model, images):
+    logits, boxes = model(images)
+    return logits.softmax(2), boxes
+
+
 REFUSALS = {
     "rtdetr2": "RT-DETR",
     "rtdetr3": "RT-DETR",
@@ -42,6 +47,7 @@ REFUSALS = {
     "yolox_undecoded": "YOLOX",
     "conditional": "sigmoid",
     "conditional_frozen": "sigmoid.*family: detr",
+    "probabilities": "without its softmax",
     "one_class_unknown": "scoring: objectness",
     "transposed": "axes swapped",
     "wrapped": r"torch\.jit\.script\(model\.eval\(\)\)",
@@ -60,6 +66,8 @@ def folder(tmp_path_factory):
     trace(lookalikes.OneAnchorHead(decoded=False), folder / "yolox_undecoded.ts")
     lookalikes.conditional_detr(folder / "conditional.ts")
     lookalikes.frozen(folder / "conditional.ts", folder / "conditional_frozen.ts")
+    plain_detr = ROOT / "tests/releases/v0_1_0/models/detr.torchscript"
+    derive(plain_detr, folder / "probabilities.ts", with_softmax)
 
     for name, layer in [("v7", "IDetect"), ("v5", "C3"), ("unknown", "Head"), ("told", "Head")]:
         trace(lookalikes.anchor_based(layer), folder / f"one_class_{name}.ts")

@@ -106,6 +106,7 @@ def soak(folder: Path, requests: int, rounds: int, largest_side: int, model=None
     site = Site(folder, model)
     with Server(site.models, *site.flags()) as server, ThreadPoolExecutor(2 * CLIENTS) as pool:
         traffic, started = Traffic(server, site.authorities, largest_side), time.monotonic()
+        traffic.visit("busy")  # Or its first load could pass for the first reload.
         clients = [pool.submit(traffic.run, requests, seed) for seed in range(CLIENTS)]
         memory, stalled = [], []
 

@@ -86,9 +86,9 @@ class Contender(contextlib.ExitStack):
 class Boxserve(Contender):
     name = "boxserve"
 
-    def __init__(self, model: Path) -> None:
+    def __init__(self, model: Path, binary: Path | None = None) -> None:
         super().__init__()
-        server = self.enter_context(Server(model))
+        server = self.enter_context(Server(model, binary=binary))
         self.pid = server.process.pid
         self.callback(self.resume)
         self._client = server.client()

@@ -142,7 +142,7 @@ def test_yolo_detect_matches_torchvision(both_backends, has_objectness, dtype):
         (lambda z: ops.nms(z(3, 4), z(3), float("nan")), "iou_threshold"),
         (lambda z: ops.batched_nms(z(1, 3, 4), z(1, 3), z(1, 3), 0.5), "integer groups"),
         (lambda z: ops.roi_align(z(1, 2, 0, 4), z(1, 5), 1.0, 2, 2, 0, True), "at least one cell"),
-        (lambda z: ops.letterbox(z(4, 4, 3), 4, 4, 0, 0, False, z(3, 4, 4)), "uint8 picture"),
+        (lambda z: ops.letterbox(z(4, 4, 3), 4, 4, 0, 0, False, z(3, 4, 4)), "uint8 image"),
         (lambda z: ops.letterbox(z(4, 4, 3).byte(), 4, 4, 1, 0, False, z(3, 4, 4)), "inside"),
         (lambda z: ops.yolo_detect(z(1, 6, 9), False, 3, 0.5, 0.5, 9), "3 classes"),
     ],
@@ -152,9 +152,9 @@ def test_bad_arguments_are_refused_by_name(cpu_backend, call, message):
         call(torch.zeros)
 
 
-def test_a_device_without_kernels_fails_as_libtorch_does(cpu_backend):
+def test_a_device_without_kernels_is_refused_by_name(cpu_backend):
     boxes, scores = (tensor.to("meta") for tensor in clustered_boxes(5))
-    with pytest.raises(NotImplementedError, match=r"Could not run 'boxserve::nms' .* 'META'"):
+    with pytest.raises(RuntimeError, match="no nms kernel for META"):
         ops.nms(boxes, scores, 0.5)
 
 

@@ -89,9 +89,9 @@ def test_sighup_reads_the_folder_again(tmp_path, tiny):
 
 def started(*arguments) -> subprocess.Popen:
     """The program, as soon as its libraries begin to initialise. That is long before main()."""
-    process = subprocess.Popen(
-        [BINARY, *arguments], env={"LD_DEBUG": "libs"}, stderr=subprocess.PIPE, text=True
-    )
+    # Under nohup, the program would inherit an ignored SIGHUP.
+    command = ["env", "--default-signal=HUP", "LD_DEBUG=libs", BINARY, *arguments]
+    process = subprocess.Popen(command, env={}, stderr=subprocess.PIPE, text=True)
     next(line for line in process.stderr if "calling init:" in line and "libc10" in line)
     return process
 

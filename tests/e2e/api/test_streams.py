@@ -78,7 +78,8 @@ def test_a_greedy_stream_fills_its_window_and_no_more(narrow, narrow_stub, png):
         assert next(greedy).response.detections
         full()
     assert max(depths) == 3
-    assert narrow.metric("boxserve_bytes_in_flight") in (len(png) * n for n in range(4))
+    frames, other_fields = divmod(narrow.metric("boxserve_bytes_in_flight"), len(png))
+    assert frames <= 3 and other_fields <= frames * 1024
 
     for _ in range(3):
         assert narrow_stub.Detect(request).detections

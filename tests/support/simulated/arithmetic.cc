@@ -93,6 +93,10 @@ void RoundFactors(const Gpu& gpu, std::string_view op, torch::jit::Stack& argume
 
 void SpoilIfWrong(const Gpu& gpu, std::string_view op, torch::jit::Stack& results) {
   if (gpu.settings().wrong.contains(op)) results.front().toTensor().mul_(0.9);
+  if (gpu.settings().misindexed.contains(op)) {
+    const at::Tensor& result = results.front().toTensor();
+    result.copy_(result.roll(1, -1));
+  }
 }
 
 }  // namespace boxserve::simulated

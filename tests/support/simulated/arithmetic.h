@@ -24,7 +24,7 @@ at::Tensor Convolve(Gpu& gpu, const ConvolutionCall& call);
 // Rounds a matrix product's factors to TF32, if the process's flag lets cuBLAS.
 void RoundFactors(const Gpu& gpu, std::string_view op, torch::jit::Stack& arguments);
 
-// Puts the result out by a tenth, if `op` is one of the GPU's wrong ones.
+// Puts the result out by a tenth if `op` is wrong on this GPU, or by a column if it is misindexed.
 void SpoilIfWrong(const Gpu& gpu, std::string_view op, torch::jit::Stack& results);
 
 }  // namespace boxserve::simulated

@@ -54,9 +54,10 @@ Gpu::Settings Parse(const std::string& text) {
       gpu.memory_bytes = std::stoll(value) << 20;
     } else if (key == "convolution_ms") {
       gpu.convolution_time = std::chrono::milliseconds(std::stoi(value));
-    } else if (key == "missing" || key == "wrong") {
+    } else if (key == "missing" || key == "wrong" || key == "misindexed") {
       const std::vector<std::string> names = Split(value, ',');
-      (key == "missing" ? gpu.missing : gpu.wrong).insert(names.begin(), names.end());
+      auto& operators = key == "missing" ? gpu.missing : key == "wrong" ? gpu.wrong : gpu.misindexed;
+      operators.insert(names.begin(), names.end());
     } else {
       const std::map<std::string, bool*> flags = {{"fp16_nan", &gpu.fp16_nan},
                                                   {"no_fused_attention", &gpu.no_fused_attention},

@@ -46,6 +46,7 @@ class Gpu {
     int64_t memory_bytes = int64_t{8} << 30;
     std::set<std::string, std::less<>> missing;     // Our operators and aten:: ones with no kernel.
     std::set<std::string, std::less<>> wrong;       // Those that give wrong results.
+    std::set<std::string, std::less<>> misindexed;  // Those that write one column too far.
     std::chrono::milliseconds convolution_time{0};  // Of its own, which the host does not wait for.
     bool tf32_truncates = false;                    // It cuts bits off where others round.
     bool mixes_batches = false;  // Its convolutions leak one image into the next.
