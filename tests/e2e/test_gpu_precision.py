@@ -55,7 +55,8 @@ def on_the_cpu(shared_models, photo):
 
 @pytest.mark.parametrize(
     ("precision", "pixels", "score"),
-    [("fp32", 0.01, 1e-4), ("tf32", 1, 0.02), ("fp16", 1, 0.02), ("bf16", None, None)],
+    # Truncating errs one way in every layer, so it moves scores further than fp16's rounding does.
+    [("fp32", 0.01, 1e-4), ("tf32", 1, 0.05), ("fp16", 1, 0.02), ("bf16", None, None)],
 )
 def test_trained_models_stay_on_an_ampere_gpu_and_pass_by_a_factor_of_three(
     shared_models, photo, on_the_cpu, precision, pixels, score

@@ -66,8 +66,8 @@ def folder(tmp_path_factory):
     trace(lookalikes.OneAnchorHead(decoded=False), folder / "yolox_undecoded.ts")
     lookalikes.conditional_detr(folder / "conditional.ts")
     lookalikes.frozen(folder / "conditional.ts", folder / "conditional_frozen.ts")
-    plain_detr = ROOT / "tests/releases/v0_1_0/models/detr.torchscript"
-    derive(plain_detr, folder / "probabilities.ts", with_softmax)
+    plain_detr = torch.jit.load(ROOT / "tests/releases/v0_1_0/models/detr.torchscript")
+    trace(Wrapped(plain_detr, with_softmax), folder / "probabilities.ts")
 
     for name, layer in [("v7", "IDetect"), ("v5", "C3"), ("unknown", "Head"), ("told", "Head")]:
         trace(lookalikes.anchor_based(layer), folder / f"one_class_{name}.ts")
