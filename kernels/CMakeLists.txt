@@ -15,7 +15,7 @@ target_link_libraries(boxserve_kernel_settings INTERFACE ${HWY_CONTRIB_LIBRARY} 
 
 add_library(boxserve_kernels STATIC
   cpu/kernels.cc cpu/letterbox.cc cpu/roi_align.cc cpu/selection.cc)
-target_compile_options(boxserve_kernels PRIVATE -O2 -fpeel-loops)
+target_compile_options(boxserve_kernels PRIVATE -fpeel-loops)
 target_link_libraries(boxserve_kernels PRIVATE boxserve_kernel_settings)
 
 add_subdirectory(conv)

@@ -49,7 +49,6 @@ target_compile_definitions(boxserve_server PRIVATE
   BOXSERVE_VERSION="${PROJECT_VERSION}" BOXSERVE_FLAVOR="$<IF:$<BOOL:${BOXSERVE_CUDA}>,cuda,cpu>")
 # It only reads the command line, and compiles in half the time unoptimised.
 set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)
-set_source_files_properties(http/protocol.cc PROPERTIES COMPILE_OPTIONS -O2)
 
 # CMake wants a source file in every program.
 file(CONFIGURE OUTPUT empty.cc CONTENT "")

@@ -1,3 +1,6 @@
+# Tests compile a third sooner at -O1.
+set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
+
 find_package(GTest REQUIRED)
 
 add_custom_target(tests)

@@ -9,7 +9,6 @@ add_library(boxserve_image STATIC
   decode.cc resize.cc sniff.cc
   codecs/avif.cc codecs/bmp.cc codecs/codec.cc codecs/gif.cc codecs/jpeg.cc codecs/png.cc
   codecs/tiff.cc codecs/tiff_directory.cc codecs/webp.cc)
-target_compile_options(boxserve_image PRIVATE -O2)
 set_source_files_properties(resize.cc PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off")
 target_link_libraries(boxserve_image PRIVATE
   boxserve_base PkgConfig::IMAGE_LIBRARIES GIF::GIF PNG::PNG TIFF::TIFF)

@@ -6,9 +6,8 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
 
-# Most files only glue libraries together, and compile a third sooner at -O1. The targets that
-# touch pixels or boxes ask for more.
-set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
+# The few files that gain from -O3 ask for it.
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 cmake_path(SET BOXSERVE_ROOT NORMALIZE ${CMAKE_CURRENT_LIST_DIR}/../..)
 include_directories(${BOXSERVE_ROOT})

@@ -85,7 +85,7 @@ def shown(path: Path) -> str:
 
 
 def detect_all(client: boxserve.Client, model: str, images: list[Path], output: Path) -> bool:
-    """Returns whether every picture was read."""
+    """Returns whether every image was read."""
     written: set[Path] = set()
     for number, image in enumerate(images, 1):
         started = time.perf_counter()

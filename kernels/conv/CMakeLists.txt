@@ -1,6 +1,5 @@
 set(sources convolution.cc layers.cc simd.cc)
 add_library(boxserve_conv STATIC ${sources})
-target_compile_options(boxserve_conv PRIVATE -O2)
 target_link_libraries(boxserve_conv PRIVATE boxserve_kernel_settings)
 
 # Sanitizer builds compile these again.

@@ -48,8 +48,8 @@ export function detectPath(options) {
   return `v1/detect?${pairs.join("&")}`;
 }
 
-export const detect = (picture, options, signal) =>
-  call(detectPath(options), { method: "POST", body: picture, signal });
+export const detect = (image, options, signal) =>
+  call(detectPath(options), { method: "POST", body: image, signal });
 export const listModels = async () => (await call("v1/models")).models;
 export const listDevices = async () => (await call("v1/devices")).devices;
 export const grpcPort = async () => (await call("page/server.json")).grpcPort;

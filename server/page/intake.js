@@ -1,4 +1,4 @@
-// The three ways in for a picture: picked, dropped or pasted.
+// The three ways in for an image: picked, dropped or pasted.
 
 import { byId } from "./dom.js";
 

@@ -6,9 +6,9 @@ import { byId, say } from "./dom.js";
 import { onFile } from "./intake.js";
 import { showInventory } from "./inventory.js";
 import { currentOptions, offerModels, onOptionsChange } from "./options.js";
-import { decode } from "./picture.js";
+import { decode } from "./image.js";
 import { clearResults, showResults } from "./results.js";
-import { showPicture } from "./stage.js";
+import { showImage } from "./stage.js";
 
 const REFRESH_MS = 5000;
 // How long a slider must rest before the server is asked.
@@ -16,7 +16,7 @@ const SETTLE_MS = 150;
 
 let access = "unknown"; // Or "open", or "locked" while a token is wanted.
 let grpcPort = null;
-let picture = null; // {name, blob}
+let image = null; // {name, blob}
 let newestFile = null;
 let response = null;
 let running = new AbortController();
@@ -44,15 +44,15 @@ async function detect(delay = 0) {
   running.abort();
   const { signal } = (running = new AbortController());
   const options = currentOptions();
-  const fileName = picture?.name ?? "photo.jpg";
+  const fileName = image?.name ?? "photo.jpg";
   const base = new URL(".", location.origin + location.pathname);
   showCall(options && { options, fileName, base, grpcPort, needsToken: api.hasToken() });
-  const possible = Boolean(picture && options && access === "open");
+  const possible = Boolean(image && options && access === "open");
   byId("viewer").setAttribute("aria-busy", possible);
   if (!possible) return;
 
   await new Promise((resolve) => setTimeout(resolve, delay));
-  const outcome = await api.detect(picture.blob, options, signal).catch((error) => error);
+  const outcome = await api.detect(image.blob, options, signal).catch((error) => error);
   if (signal.aborted) return;
   response = outcome instanceof Error ? null : outcome;
   say("error", response ? "" : outcome.message);
@@ -89,11 +89,11 @@ onFile(async (file) => {
   const buffer = await file.arrayBuffer().catch(() => null);
   const decoded = buffer && (await decode(new Uint8Array(buffer)));
   if (file === newestFile) {
-    picture = buffer && { name: file.name, blob: new Blob([buffer]) };
+    image = buffer && { name: file.name, blob: new Blob([buffer]) };
     response = null;
     byId("file-name").textContent = file.name;
-    say("error", buffer ? "" : `${file.name} cannot be read. If it is a folder, choose a picture in it.`);
-    showPicture(decoded);
+    say("error", buffer ? "" : `${file.name} cannot be read. If it is a folder, choose an image in it.`);
+    showImage(decoded);
     clearResults();
     detect();
   }

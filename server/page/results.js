@@ -1,4 +1,4 @@
-// Shows a DetectResponse: on the picture, as a list, and how it was run.
+// Shows a DetectResponse: on the image, as a list, and how it was run.
 
 import { byId, html } from "./dom.js";
 import { colourOf, fallbackNote, joined, plural } from "./format.js";

@@ -50,7 +50,7 @@ function grpcurl({ options, fileName, base, grpcPort, needsToken }) {
     options.with_masks && "-max-msg-sz 268435456",
     "-d @",
   ];
-  // A picture is too long for an argument, so the request goes through standard input.
+  // An image is too long for an argument, so the request goes through standard input.
   return lines(
     `{ printf %s ${shellWord(`{${fields.join(", ")}, "encoded_image": "`)}`,
     `  base64 < ${shellWord(fileName)} | tr -d '\\n'; printf '"}'; } |`,

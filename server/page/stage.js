@@ -1,15 +1,15 @@
-// Draws the picture and what was found in it. Shapes keep the server's coordinates.
+// Draws the image and what was found in it. Shapes keep the server's coordinates.
 
 import { byId, html, svg } from "./dom.js";
 import { colourOf, plural } from "./format.js";
-import { contextFor, paint } from "./picture.js";
+import { contextFor, paint } from "./image.js";
 
 const VISIBLE_KEYPOINT = 0.5;
 // Among more boxes than this, a small one goes without its tag, which would cover its neighbours.
 const CROWD = 20;
 
 const frame = byId("frame");
-let painted = null; // The size of the picture on the canvas.
+let painted = null; // The size of the image on the canvas.
 let size = null; // The size that the frame stands for.
 let drawn = []; // {detection, shape, tag} for each.
 let highlighted = -1;
@@ -23,25 +23,25 @@ function setSize(next) {
   byId("shapes").setAttribute("viewBox", `0 0 ${size.width} ${size.height}`);
 }
 
-/** `decoded` is null for a picture that the browser cannot show. */
-export function showPicture(decoded) {
+/** `decoded` is null for an image that the browser cannot show. */
+export function showImage(decoded) {
   byId("invitation").hidden = true;
   painted = decoded && { width: decoded.width, height: decoded.height };
-  if (decoded) paint(byId("picture"), decoded);
+  if (decoded) paint(byId("image"), decoded);
   clearDetections();
 }
 
 export function clearDetections() {
   setSize(painted);
-  byId("picture").hidden = !painted;
+  byId("image").hidden = !painted;
   byId("no-preview").hidden = true;
   draw([]);
 }
 
 export function showDetections(detections, width, height) {
-  // Boxes over a picture that the server read another way would mislead.
+  // Boxes over an image that the server read another way would mislead.
   const agrees = painted?.width === width && painted?.height === height;
-  byId("picture").hidden = !agrees;
+  byId("image").hidden = !agrees;
   byId("no-preview").hidden = agrees;
   setSize({ width, height });
   draw(detections);
@@ -74,7 +74,7 @@ function draw(detections) {
   highlighted = -1;
   byId("shapes").replaceChildren(...stacked(drawn).map(({ shape }) => shape));
   byId("tags").replaceChildren(...drawn.map(({ tag }) => tag));
-  frame.setAttribute("aria-label", `The picture, with ${plural(detections.length, "detection")}`);
+  frame.setAttribute("aria-label", `The image, with ${plural(detections.length, "detection")}`);
   drawMasks(drawn);
   fitToScreen();
 }

@@ -39,19 +39,19 @@ def race(title: str, binaries: list[Path], model: Path, photos: list[Path], roun
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binaries", nargs="+", type=Path)
-    parser.add_argument("--rounds", type=int, default=12)
+    parser.add_argument("--rounds", type=int, default=45)
     arguments = parser.parse_args()
 
-    photos = sorted(shared_data("coco/images").glob("*.jpg"))[::3]
+    photos = sorted(shared_data("coco/images").glob("*.jpg"))[::6]
     trained = models.ultralytics_export("yolov8n", dynamic=True)
     race("YOLOv8n", arguments.binaries, trained, photos, arguments.rounds)
 
     # With next to no network, the time is that of the server's own code.
     with tempfile.TemporaryDirectory() as folder:
         image = Path(folder, "small.jpg")
-        Image.fromarray(picture(0, 64, 64)).save(image)
-        tiny = tiny_yolo(Path(folder, "tiny.ts"), input_size=64)
-        race("A tiny model", arguments.binaries, tiny, [image] * 500, arguments.rounds)
+        Image.fromarray(picture(1, 160, 120)).save(image)
+        tiny = tiny_yolo(Path(folder, "tiny.ts"), input_size=160)
+        race("A tiny model", arguments.binaries, tiny, [image] * 100, arguments.rounds)
 
 
 if __name__ == "__main__":

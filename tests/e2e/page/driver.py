@@ -17,7 +17,7 @@ ODD_LABEL = "<img src=x onerror=alert(2)>&amp;"
 
 # Where the boxes are on the screen, as fractions of where the picture is.
 BOXES_ON_SCREEN = """() => {
-  const canvas = document.querySelector("#picture");
+  const canvas = document.querySelector("#image");
   const picture = (canvas.hidden ? canvas.parentNode : canvas).getBoundingClientRect();
   return [...document.querySelectorAll("#shapes rect")].map((rect) => {
     const { x, y, width, height } = rect.getBBox();

@@ -42,8 +42,8 @@ def test_a_rotated_picture_is_upright_under_its_boxes(tab, client, image_format,
         tab.pick(photo)
         upright = reference(photo).astype(float)
         assert upright.shape[:2] == ((320, 240) if orientation > 4 else (240, 320))
-        expect(tab["#picture"]).to_be_visible()
-        assert np.abs(tab.pixels("#picture")[..., :3] - upright).mean() < 4, orientation
+        expect(tab["#image"]).to_be_visible()
+        assert np.abs(tab.pixels("#image")[..., :3] - upright).mean() < 4, orientation
         tab.assert_shows(client.detect(photo))
 
 
@@ -51,7 +51,7 @@ def test_a_picture_that_the_browser_cannot_show_gets_boxes_on_a_blank(tab, clien
     tab.pick(encoded(size=(240, 320)))
     photo = encoded("TIFF", orientation=6, seed=1)
     tab.pick(photo, "scan.tif")
-    expect(tab["#picture"]).to_be_hidden()
+    expect(tab["#image"]).to_be_hidden()
     expect(tab["#no-preview"]).to_be_visible()
     expect(tab["#file-size"]).to_have_text("240 \N{MULTIPLICATION SIGN} 320")
     tab.assert_shows(client.detect(photo))

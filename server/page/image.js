@@ -1,4 +1,4 @@
-// Decodes a picture for display, turned upright as the server turns it.
+// Decodes an image for display, turned upright as the server turns it.
 //
 // Browsers agree on the orientation of JPEG and AVIF, but differ on the EXIF data of PNG and WebP.
 // There it is hidden from the browser, and applied here.
@@ -65,7 +65,7 @@ export async function decode(bytes) {
   return { bitmap, turn, width, height };
 }
 
-/** Clears the canvas, and returns a context whose units are the picture's pixels. */
+/** Clears the canvas, and returns a context whose units are the image's pixels. */
 export function contextFor(canvas, width, height) {
   const scale = Math.min(1, LONGEST_SIDE / Math.max(width, height));
   canvas.width = Math.ceil(width * scale);
