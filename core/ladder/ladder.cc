@@ -121,7 +121,7 @@ std::optional<Fallback> Ladder::OnOutOfMemory(int images, const std::string& rea
 std::optional<Fallback> Ladder::OnSizeFailed(int size, const Fault& fault, TimePoint now) {
   if (IsFinal()) return std::nullopt;
   if (!MayLackMemory(fault)) {
-    const Fallback step = Halve(size, fault.reason, now);
+    Fallback step = Halve(size, fault.reason, now);
     right_batch_ = max_batch_;
     return step;
   }

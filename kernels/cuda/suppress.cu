@@ -165,12 +165,12 @@ __global__ void __launch_bounds__(kTile) PruneKernel(SuppressArgs args, Span spa
   if (!chunk.HasWork()) return;
   const auto row = static_cast<int>(threadIdx.x);
   const bool suppressed = CompareWithKept(chunk, row, 0, false);
-  if (row < chunk.size)
-    span.pruned[segment * args.ranked.capacity + chunk.start + row] = suppressed;
+  const int64_t slot = segment * args.ranked.capacity + chunk.start + row;
+  if (row < chunk.size) span.pruned[slot] = suppressed;
 }
 
-// One block for each segment.
-__global__ void __launch_bounds__(kWalkThreads)
+// One block for each segment. Unless told that it runs alone, ptxas spills registers to fit more.
+__global__ void __launch_bounds__(kWalkThreads, 1)
     WalkKernel(SuppressArgs args, ChunkMask* masks, Span span) {
   const int64_t segment = blockIdx.x;
   const auto thread = static_cast<int>(threadIdx.x);
@@ -194,8 +194,9 @@ __global__ void __launch_bounds__(kWalkThreads)
       }
       __syncthreads();  // The next round overwrites the tile, and the scan reads the mask.
     }
-    if (thread < kWarpSize)
+    if (thread < kWarpSize) {
       ScanChunk(chunk, mask, mask.by_kept[thread], args.kept.counts + segment);
+    }
     __syncthreads();  // The next chunk starts from what this one kept.
   }
 }

@@ -12,7 +12,7 @@
 
 #define __global__
 #define __device__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define threadIdx (::simt::current_place.thread)
 #define blockIdx (::simt::current_place.block)
 #define blockDim (::simt::current_place.block_size)

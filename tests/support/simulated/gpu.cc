@@ -56,7 +56,9 @@ Gpu::Settings Parse(const std::string& text) {
       gpu.convolution_time = std::chrono::milliseconds(std::stoi(value));
     } else if (key == "missing" || key == "wrong" || key == "misindexed") {
       const std::vector<std::string> names = Split(value, ',');
-      auto& operators = key == "missing" ? gpu.missing : key == "wrong" ? gpu.wrong : gpu.misindexed;
+      auto& operators = key == "missing" ? gpu.missing
+                        : key == "wrong" ? gpu.wrong
+                                         : gpu.misindexed;
       operators.insert(names.begin(), names.end());
     } else {
       const std::map<std::string, bool*> flags = {{"fp16_nan", &gpu.fp16_nan},
