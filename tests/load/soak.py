@@ -109,9 +109,11 @@ def soak(folder: Path, requests: int, rounds: int, largest_side: int, model=None
         traffic.visit("busy")  # Or its first load could pass for the first reload.
         clients = [pool.submit(traffic.run, requests, seed) for seed in range(CLIENTS)]
         memory, stalled = [], []
+        # Read once, since the kernel drops the pages of libraries whenever it likes.
+        mapped_files = server.memory("RssFile")
 
         def reached(count: float) -> bool:
-            memory[-1].append(server.memory())
+            memory[-1].append(server.memory("RssAnon") + mapped_files)
             return len(traffic.seen) >= count or all(client.done() for client in clients)
 
         for number in range(1, rounds + 1):
