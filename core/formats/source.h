@@ -16,13 +16,26 @@ namespace boxserve {
 
 // What a model's forward takes and gives, as far as families tell such things apart.
 struct Signature {
-  enum class Takes { kTensor, kTensorList, kTensorPair, kRecordList, kRecordTuple, kOther };
+  // kTensorPair is one argument, and kTwoTensors is two.
+  enum class Takes {
+    kTensor,
+    kTwoTensors,
+    kTensorList,
+    kTensorPair,
+    kRecordList,
+    kRecordTuple,
+    kOther
+  };
   enum class Gives { kTensor, kRecordList, kLossesAndRecordList, kOther };
 
   // A record is a dictionary of tensors.
   Takes takes = Takes::kOther;
   Gives gives = Gives::kOther;
   std::string text;  // For messages: "forward(Tensor) -> Tensor".
+
+  // In the file's order, if its format has names. Several outputs come as a tuple.
+  std::vector<std::string> input_names;
+  std::vector<std::string> output_names;
 };
 
 // What a file's graph shows, whatever its metadata says.
