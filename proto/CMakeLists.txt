@@ -12,6 +12,7 @@ add_custom_command(
 
 # What clang-tidy needs before it can read the server.
 add_custom_target(generated DEPENDS ${sources})
+add_dependencies(generated generated_onnx)
 
 add_library(boxserve_proto STATIC ${sources})
 add_dependencies(boxserve_proto generated)

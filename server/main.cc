@@ -44,7 +44,7 @@ void AddFlag(CLI::App& app, const Flag& flag) {
 
 int Main(int argc, char** argv) {
   const std::vector<Command> commands = Commands();
-  CLI::App app("Serves TorchScript detectors over gRPC and HTTP.", "boxserve");
+  CLI::App app("Serves TorchScript and ONNX detectors over gRPC and HTTP.", "boxserve");
   app.set_version_flag("--version", "boxserve " BOXSERVE_VERSION " (" BOXSERVE_FLAVOR ")");
   app.require_subcommand(0, 1);
   app.get_formatter()->column_width(36);

@@ -151,7 +151,7 @@ class Server {
 
   void LogReadiness(bool ready) const {
     if (!ready) {
-      log::Warning("no model is ready: put a TorchScript detector in '{}' (see boxserve-models)",
+      log::Warning("no model is ready: put a TorchScript or ONNX detector in '{}' (see boxserve-models)",
                    options_.engine.models.string());
       return;
     }

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "core/api/file_formats.h"
+#include "core/formats/onnx/external_data.h"
+#include "core/formats/onnx/onnx_file.h"
 #include "core/formats/torchscript/script_file.h"
 
 namespace boxserve {
@@ -17,7 +20,12 @@ bool GraphFacts::HasPackage(std::string_view package) const {
 }
 
 std::unique_ptr<Source> OpenSource(const std::filesystem::path& file, std::stop_token stop) {
+  if (IsOnnxFile(file)) return onnx::OpenFile(file, std::move(stop));
   return OpenScriptFile(file, std::move(stop));
+}
+
+std::vector<std::filesystem::path> WeightFilesOf(const std::filesystem::path& file) {
+  return IsOnnxFile(file) ? onnx::ExternalFilesOf(file) : std::vector<std::filesystem::path>();
 }
 
 }  // namespace boxserve

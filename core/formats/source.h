@@ -94,4 +94,7 @@ class Source {
 // Throws FAILED_PRECONDITION. `stop` ends the source's own runs of the model.
 std::unique_ptr<Source> OpenSource(const std::filesystem::path& file, std::stop_token stop);
 
+// The other files that `file` keeps its weights in, whether or not they are there. Never throws.
+std::vector<std::filesystem::path> WeightFilesOf(const std::filesystem::path& file);
+
 }  // namespace boxserve

@@ -1,11 +1,13 @@
 boxserve_layer(network
   SOURCES
     exported_operators.cc
+    function_nodes.cc
     fuse_convolutions.cc
     fuse_yolo_head.cc
     fused_nodes.cc
     graph_nodes.cc
     interpreter.cc
+    memory_cap.cc
     network.cc
     rewrite_constants.cc
     rewrite_precision.cc

@@ -3,40 +3,15 @@
 #include <ATen/Parallel.h>
 #include <torch/csrc/jit/ir/constants.h>
 
-#include "core/network/graph_nodes.h"
-#include "core/network/interpreter.h"
+#include "core/network/function_nodes.h"
 
 namespace boxserve::fusion {
 namespace {
 
 namespace aten = c10::aten;
-namespace prim = c10::prim;
 using torch::jit::Node;
 using torch::jit::toIValue;
 using torch::jit::Value;
-
-constexpr const char* kHolderClass = "__torch__.boxserve.Fused";
-
-struct BodyHolder : torch::CustomClassHolder {
-  explicit BodyHolder(Body body) : body(std::move(body)) {}
-  Body body;
-};
-
-// The interpreter shares one function among all nodes of an operator, so a node's body has to be an
-// argument, and an object is the only kind of constant that can carry it.
-Node* CreateConstant(torch::jit::Graph& graph, Body body) {
-  const auto type = c10::ClassType::create(kHolderClass, {});
-  type->addAttribute("body", c10::CapsuleType::get());
-  const auto object = c10::ivalue::Object::create(c10::StrongTypePtr(nullptr, type), 1);
-  object->setSlot(0, c10::IValue::make_capsule(c10::make_intrusive<BodyHolder>(std::move(body))));
-  Node* constant = graph.create(prim::Constant)->ival_(c10::attr::value, object);
-  constant->output()->setType(type);
-  return constant;
-}
-
-const Body& BodyIn(const c10::IValue& object) {
-  return static_cast<const BodyHolder&>(*object.toObjectRef().getSlot(0).toCapsule()).body;
-}
 
 class TorchThreads final : public kernels::Threads {
  public:
@@ -46,22 +21,20 @@ class TorchThreads final : public kernels::Threads {
   }
 };
 
-void RunFused(torch::jit::Stack& stack) {
-  std::vector<at::Tensor> inputs = torch::jit::pop(stack).toTensorVector();
-  const c10::IValue holder = torch::jit::pop(stack);
+std::vector<at::Tensor> RunFused(const Body& body, NodeFunction::Inputs inputs,
+                                 const RunContext& context) {
+  std::vector<at::Tensor> dense;
   std::vector<conv::FeatureMap> maps;
-  for (at::Tensor& input : inputs) {
+  for (const at::Tensor& input : inputs) {
     TORCH_CHECK(input.dim() == 4 && input.is_cpu() && input.scalar_type() == at::kFloat,
                 "a fused layer takes fp32 [N, C, H, W] on the CPU, and got ", input.toString(),
                 input.sizes());
-    input = input.contiguous(at::MemoryFormat::ChannelsLast);
+    dense.push_back(input.contiguous(at::MemoryFormat::ChannelsLast));
     const auto size = [&](int axis) { return static_cast<int>(input.size(axis)); };
-    maps.push_back({input.data_ptr<float>(), {size(0), size(2), size(3)}, size(1), size(1)});
+    maps.push_back({dense.back().data_ptr<float>(), {size(0), size(2), size(3)}, size(1), size(1)});
   }
   TorchThreads threads;
-  InRunContext([&](const RunContext& context) {
-    torch::jit::push(stack, BodyIn(holder).run(maps, threads, context));
-  });
+  return body.run(maps, threads, context);
 }
 
 }  // namespace
@@ -126,23 +99,14 @@ std::optional<conv::Activation> ReadActivation(const Node* node) {
   return {};
 }
 
-at::ArrayRef<Value*> InsertFused(Node* before, at::ArrayRef<Value*> inputs, size_t outputs,
-                                 Body body) {
-  static const c10::Symbol kFused =
-      DefineOperator("boxserve::fused(Any body, Tensor[] inputs) -> Tensor[]", RunFused);
-  torch::jit::Graph& graph = *before->owningGraph();
-  Node* list = graph.createList(c10::TensorType::get(), inputs)->insertBefore(before);
-  Node* constant = CreateConstant(graph, std::move(body))->insertBefore(before);
-  Node* fused = graph.create(kFused, {constant->output(), list->output()})->insertBefore(before);
-  fused->output()->setType(c10::ListType::ofTensors());
-  return graph.createListUnpack(fused->output(), outputs)->insertBefore(before)->outputs();
-}
-
-int64_t PackedBytes(const Node* node) {
-  if (node->kind() != prim::Constant) return 0;
-  const auto type = node->output()->type()->cast<c10::ClassType>();
-  if (!type || type->name()->qualifiedName() != kHolderClass) return 0;
-  return BodyIn(node->ival(c10::attr::value)).packed_bytes;
+std::vector<Value*> InsertFused(Node* before, std::span<Value* const> inputs, size_t outputs,
+                                Body body) {
+  const int64_t bytes = body.packed_bytes;
+  const auto run = [body = std::move(body)](auto tensors, c10::Device, const RunContext& context) {
+    return RunFused(body, tensors, context);
+  };
+  const torch::jit::WithInsertPoint here(before);
+  return InsertFunction(*before->owningGraph(), {run, bytes}, inputs, outputs);
 }
 
 }  // namespace boxserve::fusion

@@ -41,12 +41,9 @@ struct Body {
   int64_t packed_bytes = 0;  // Of the weights that it holds.
 };
 
-// Zero for any node but the constant that holds a Body.
-int64_t PackedBytes(const torch::jit::Node* node);
-
 // Inserts, before `before`, a node that calls `body` on `inputs` ([N, C, H, W], in any layout).
-at::ArrayRef<torch::jit::Value*> InsertFused(torch::jit::Node* before,
-                                             at::ArrayRef<torch::jit::Value*> inputs,
-                                             size_t outputs, Body body);
+std::vector<torch::jit::Value*> InsertFused(torch::jit::Node* before,
+                                            std::span<torch::jit::Value* const> inputs,
+                                            size_t outputs, Body body);
 
 }  // namespace boxserve::fusion

@@ -76,6 +76,10 @@ jit::Value* ConstantBefore(jit::Node* node, const c10::IValue& value) {
   return node->owningGraph()->insertConstant(value);
 }
 
+void KeepOnCpu(jit::Node* constant) { constant->i_(c10::Symbol::attr("on_cpu"), 1); }
+
+bool StaysOnCpu(const jit::Node* constant) { return constant->hasAttributeS("on_cpu"); }
+
 void Interpose(jit::Value* value, c10::Symbol op, const std::optional<c10::IValue>& extra) {
   std::vector<jit::Value*> inputs = {value};
   if (extra) inputs.push_back(ConstantBefore(value->node(), *extra));

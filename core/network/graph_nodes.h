@@ -32,6 +32,10 @@ void SetArgument(torch::jit::Node* node, std::string_view name, const c10::IValu
 
 torch::jit::Value* ConstantBefore(torch::jit::Node* node, const c10::IValue& value);
 
+// Marks a tensor constant that belongs to shape arithmetic, which MoveConstants then leaves alone.
+void KeepOnCpu(torch::jit::Node* constant);
+bool StaysOnCpu(const torch::jit::Node* constant);
+
 // Has every use of `value` read the result of `op(value, extra)` instead.
 void Interpose(torch::jit::Value* value, c10::Symbol op,
                const std::optional<c10::IValue>& extra = {});

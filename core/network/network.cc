@@ -5,9 +5,10 @@
 
 #include <unordered_set>
 
-#include "core/network/fused_nodes.h"
+#include "core/network/function_nodes.h"
 #include "core/network/graph_nodes.h"
 #include "core/network/interpreter.h"
+#include "core/network/memory_cap.h"
 #include "core/network/rewrites.h"
 
 namespace boxserve {
@@ -30,13 +31,23 @@ GraphPtr WithStopChecks(const GraphPtr& original) {
   return graph;
 }
 
+// A convolutional detector needs about 20 times its input at once, and a large transformer 200.
+int64_t MostBytesFor(const jit::Stack& arguments) {
+  int64_t bytes = int64_t{1} << 30;
+  for (const c10::IValue& argument : arguments) {
+    if (argument.isTensor()) bytes += 256 * static_cast<int64_t>(argument.toTensor().nbytes());
+  }
+  return bytes;
+}
+
 }  // namespace
 
 struct Network::State {
-  State(const jit::Module& module, GraphPtr graph, const c10::Device& device)
+  State(const jit::Module& module, GraphPtr graph, const c10::Device& device, Memory memory)
       : module(module.deepcopy(device)),
         graph(std::move(graph)),
         device(device),
+        memory(memory),
         schema(module.get_method("forward").function().getSchema()),
         code(WithStopChecks(this->graph), "forward") {
     // Freezing turns whatever forward only reads into constants, so what it leaves is state.
@@ -47,6 +58,8 @@ struct Network::State {
   // Scripted models assign to their attributes as they run, and traced ones may change a buffer in
   // place. So each run has a copy of everything but the weights.
   jit::Module Run(jit::Stack& stack, const RunContext& context) const {
+    std::optional<MemoryCap> cap;
+    if (memory == Memory::kCapped) cap.emplace(MostBytesFor(stack));
     c10::IValue::HashIdentityIValueMap copies = shared;
     const jit::Module own = c10::IValue(module._ivalue()).deepcopy(copies).toObject();
     stack.insert(stack.begin(), own._ivalue());
@@ -58,13 +71,14 @@ struct Network::State {
   const jit::Module module;
   const GraphPtr graph;
   const c10::Device device;
+  const Memory memory;
   const c10::FunctionSchema schema;
   const jit::Code code;
   c10::IValue::HashIdentityIValueMap shared;
 };
 
-Network::Network(const jit::Module& module, GraphPtr graph, const c10::Device& device)
-    : state_(std::make_unique<State>(module, std::move(graph), device)) {}
+Network::Network(const jit::Module& module, GraphPtr graph, const c10::Device& device, Memory memory)
+    : state_(std::make_unique<State>(module, std::move(graph), device, memory)) {}
 
 Network::~Network() = default;
 
@@ -72,14 +86,14 @@ std::shared_ptr<const Network> Network::Rewritten(const Rewrite& rewrite) const 
   const c10::InferenceMode no_gradients;
   GraphPtr graph = state_->graph->copy();
   rewrite(graph);
-  return std::make_shared<const Network>(state_->module, std::move(graph), state_->device);
+  return std::make_shared<const Network>(state_->module, std::move(graph), state_->device, state_->memory);
 }
 
 std::shared_ptr<const Network> Network::MovedTo(const c10::Device& device) const {
   const c10::InferenceMode no_gradients;
   GraphPtr graph = state_->graph->copy();
   MoveConstants(graph, device);
-  return std::make_shared<const Network>(state_->module, std::move(graph), device);
+  return std::make_shared<const Network>(state_->module, std::move(graph), device, state_->memory);
 }
 
 c10::IValue Network::Forward(std::vector<c10::IValue> arguments, const RunContext& context) const {
@@ -94,6 +108,12 @@ c10::IValue Network::ForwardKeepingState(std::vector<c10::IValue> arguments,
   const c10::AutoGradMode no_gradients(false);
   state = state_->Run(arguments, context);
   return std::move(arguments.front());
+}
+
+std::vector<c10::IValue> Evaluate(const GraphPtr& graph, const RunContext& context) {
+  jit::Stack results;
+  Interpret(jit::Code(graph, "constants"), results, context);
+  return results;
 }
 
 int64_t Network::MemoryBytes() const {
@@ -113,7 +133,7 @@ int64_t Network::MemoryBytes() const {
   }
   for (const jit::Node* node : AllNodes(state_->graph->block())) {
     if (IsTensorConstant(node)) count(node->t(c10::attr::value));
-    bytes += kBytesForEachNode + fusion::PackedBytes(node);
+    bytes += kBytesForEachNode + HeldBytes(node);
   }
   return bytes;
 }

@@ -19,7 +19,11 @@ class Network {
  public:
   using Rewrite = std::function<void(GraphPtr&)>;
 
-  Network(const torch::jit::Module& module, GraphPtr graph, const c10::Device& device);
+  // A capped run fails once its tensors are out of all proportion to its arguments.
+  enum class Memory { kUnlimited, kCapped };
+
+  Network(const torch::jit::Module& module, GraphPtr graph, const c10::Device& device,
+          Memory memory = Memory::kUnlimited);
   ~Network();
 
   // A copy with `rewrite` applied. It shares the weights that the rewrite leaves alone.
@@ -42,5 +46,8 @@ class Network {
   struct State;
   std::unique_ptr<State> state_;
 };
+
+// The outputs of a graph that has no inputs. Throws as Network::Forward does.
+std::vector<c10::IValue> Evaluate(const GraphPtr& graph, const RunContext& context);
 
 }  // namespace boxserve

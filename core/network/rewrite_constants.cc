@@ -36,6 +36,7 @@ void SetTensor(jit::Node* constant, const at::Tensor& tensor) {
 void ChangeConstants(GraphPtr& graph, const Change& change) {
   for (jit::Node* node : AllNodes(graph->block())) {
     if (node->kind() != c10::prim::Constant || !node->hasAttribute(c10::attr::value)) continue;
+    if (StaysOnCpu(node)) continue;
     if (IsTensorConstant(node)) {
       SetTensor(node, change(node->t(c10::attr::value)).toTensor());
     } else if (node->output()->type()->kind() == c10::TypeKind::DeviceObjType) {

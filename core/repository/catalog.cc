@@ -10,9 +10,9 @@
 namespace boxserve {
 namespace {
 
-// A labels file counts only if both know of the same one: a scan learns of it after the load.
+// Named files count only if both know of the same ones: a scan learns of them after the load.
 bool Differ(const FilesVersion& a, const FilesVersion& b) {
-  return a.stamp != b.stamp || (a.labels_file == b.labels_file && a.labels_stamp != b.labels_stamp);
+  return a.stamp != b.stamp || (a.named == b.named && a.named_stamp != b.named_stamp);
 }
 
 }  // namespace
@@ -78,7 +78,7 @@ bool Catalog::Ready() const {
 FolderScanner::KnownModels Catalog::Known() const {
   const std::scoped_lock lock(mutex_);
   FolderScanner::KnownModels known;
-  for (const auto& [name, entry] : entries_) known[name] = entry.acted_on.labels_file;
+  for (const auto& [name, entry] : entries_) known[name] = entry.acted_on.named;
   return known;
 }
 

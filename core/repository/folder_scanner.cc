@@ -75,10 +75,15 @@ Error NoSuchModel(std::string_view name, const std::vector<std::string>& names) 
           ListSome(names)};
 }
 
-FilesVersion VersionOf(const ModelFiles& files, const fs::path& labels_file) {
-  return {.stamp = FileStamp(files.model) + FileStamp(files.yaml) + FileStamp(files.rival_yaml),
-          .labels_file = labels_file,
-          .labels_stamp = FileStamp(labels_file)};
+void FilesVersion::AddNamed(const fs::path& file) {
+  named.push_back(file);
+  named_stamp += FileStamp(file);
+}
+
+FilesVersion VersionOf(const ModelFiles& files, const NamedFiles& named) {
+  FilesVersion version = {FileStamp(files.model) + FileStamp(files.yaml) + FileStamp(files.rival_yaml)};
+  for (const fs::path& file : named) version.AddNamed(file);
+  return version;
 }
 
 void FolderScanner::ApplyConfigFolder(const KnownModels& known, Listing& listing) const {
@@ -91,7 +96,9 @@ void FolderScanner::ApplyConfigFolder(const KnownModels& known, Listing& listing
     for (const fs::path& unread : configured.unread_yamls) config.yamls.erase(unread);
     files = std::move(configured);
   }
-  for (const auto& [name, labels_file] : known) config.yamls.erase(labels_file);
+  for (const auto& [name, named] : known) {
+    for (const fs::path& file : named) config.yamls.erase(file);
+  }
   for (const fs::path& yaml : config.yamls) {
     const std::string name = yaml.lexically_relative(options_.model_config).replace_extension();
     if (PathThatHides(name, listing.unreadable) != nullptr) continue;
@@ -116,7 +123,7 @@ FolderScanner::Listing FolderScanner::List(const KnownModels& known) const {
   Listing listing;
   if (options_.models.empty()) return listing;
   listing.models = ScanModels(options_.models, &listing.unreadable);
-  for (const auto& [name, labels_file] : known) {
+  for (const auto& [name, named] : known) {
     const UnreadablePath* hiding = PathThatHides(name, listing.unreadable);
     if (hiding == nullptr) continue;
     listing.warnings.insert(fmt::format("Cannot read {}: {}. Its models are left as they are.",
@@ -144,7 +151,7 @@ ScanResult FolderScanner::Scan(const KnownModels& known, bool at_once) {
 
   ScanResult result;
   for (const auto& [name, files] : listing.models) {
-    const FilesVersion version = VersionOf(files, known.contains(name) ? known.at(name) : "");
+    const FilesVersion version = VersionOf(files, known.contains(name) ? known.at(name) : NamedFiles());
     last_versions_[name] = version;
     const bool same = versions_before.contains(name) && versions_before.at(name) == version;
     if (same || at_once) {
@@ -155,7 +162,7 @@ ScanResult FolderScanner::Scan(const KnownModels& known, bool at_once) {
   }
 
   const auto missing_before = std::exchange(last_missing_, {});
-  for (const auto& [name, labels_file] : known) {
+  for (const auto& [name, named] : known) {
     if (listing.models.contains(name)) continue;
     const bool out_of_reach = PathThatHides(name, listing.unreadable) != nullptr;
     if (!out_of_reach) last_missing_.insert(name);

@@ -13,16 +13,21 @@
 
 namespace boxserve {
 
+// The files that a model or its YAML names: weights and labels. Unknown until a load has read those.
+using NamedFiles = std::vector<std::filesystem::path>;
+
 // Which version of a model's files is meant. See FileStamp.
 struct FilesVersion {
-  std::string stamp;                  // Of the model's file and its YAML.
-  std::filesystem::path labels_file;  // Unknown until a load has read the YAML.
-  std::string labels_stamp;
+  void AddNamed(const std::filesystem::path& file);
+
+  std::string stamp;  // Of the model's file and its YAML.
+  NamedFiles named;
+  std::string named_stamp;
 
   bool operator==(const FilesVersion&) const = default;
 };
 
-FilesVersion VersionOf(const ModelFiles& files, const std::filesystem::path& labels_file);
+FilesVersion VersionOf(const ModelFiles& files, const NamedFiles& named);
 
 struct ScannedModel {
   ModelFiles files;
@@ -41,8 +46,8 @@ struct ScanResult {
 // Not thread-safe.
 class FolderScanner {
  public:
-  // The models that are being served, each with its labels file, if that is known.
-  using KnownModels = std::map<std::string, std::filesystem::path>;
+  // The models that are being served.
+  using KnownModels = std::map<std::string, NamedFiles>;
 
   explicit FolderScanner(const EngineOptions& options) : options_(options) {}
 

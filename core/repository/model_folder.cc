@@ -1,11 +1,14 @@
 #include "core/repository/model_folder.h"
 
 #include <sys/stat.h>
+#include <zip.h>
 
 #include <algorithm>
 #include <array>
+#include <memory>
 #include <vector>
 
+#include "core/api/file_formats.h"
 #include "core/base/error.h"
 #include "core/base/strings.h"
 #include "core/base/text.h"
@@ -16,8 +19,8 @@ namespace {
 namespace fs = std::filesystem;
 
 // Of two files with one name, the earlier extension wins.
-constexpr std::array<std::string_view, 7> kExtensions = {".torchscript", ".ts",  ".pt", ".pt2",
-                                                         ".pth",         ".pkl", ".pb"};
+constexpr auto kExtensions = std::to_array<std::string_view>(
+    {".torchscript", ".ts", ".pt", ".onnx", ".pt2", ".pth", ".pkl", ".pb"});
 
 // Of two YAMLs that differ only in these, the earlier wins.
 constexpr std::array<const char*, 4> kYamlExtensions = {".yaml", ".yml", ".YAML", ".YML"};
@@ -27,6 +30,20 @@ constexpr std::array<const char*, 3> kDatasetYamls = {"data.yaml", "dataset.yaml
 
 size_t Rank(const fs::path& file) {
   return std::ranges::find(kExtensions, Lowercase(file.extension().native())) - kExtensions.begin();
+}
+
+// Both are zip archives, and only TorchScript has constants.
+bool IsCheckpoint(const fs::path& file) {
+  const std::unique_ptr<zip_t, decltype(&zip_discard)> archive(
+      zip_open(file.c_str(), ZIP_RDONLY, nullptr), zip_discard);
+  return archive && zip_name_locate(archive.get(), "constants.pkl", ZIP_FL_NODIR) < 0;
+}
+
+// Exporters write NAME.onnx beside the checkpoint NAME.pt, which cannot be served.
+bool Outranks(const fs::path& a, const fs::path& b) {
+  if (Rank(a) > Rank(b)) return !Outranks(b, a);
+  const bool is_pt = Lowercase(a.extension().native()) == ".pt";
+  return Rank(a) < Rank(b) && !(is_pt && IsOnnxFile(b) && IsCheckpoint(a));
 }
 
 bool Exists(const fs::path& file) {
@@ -98,7 +115,7 @@ struct FolderScan {
       AddFolder(path, name + "/", ancestors);
     } else if (fs::is_regular_file(status) && Rank(path) < kExtensions.size()) {
       ModelFiles& files = models[ValidUtf8(fs::path(name).replace_extension().native())];
-      if (files.model.empty() || Rank(path) < Rank(files.model)) files = FilesOf(path);
+      if (files.model.empty() || Outranks(path, files.model)) files = FilesOf(path);
     }
   }
 };
@@ -122,7 +139,7 @@ std::map<std::string, ModelFiles> ScanModels(const fs::path& root,
     }
   } catch (const fs::filesystem_error& error) {
     throw Error(Code::kNotFound,
-                "Cannot read {}: {}. Give a TorchScript file, or a folder of them; "
+                "Cannot read {}: {}. Give a TorchScript or ONNX file, or a folder of them; "
                 "`boxserve-models pull yolo11n --to DIR` fetches one.",
                 Quoted(root.native()), error.code().message());
   }

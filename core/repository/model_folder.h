@@ -25,7 +25,7 @@ struct UnreadablePath {
 };
 
 // The models under a folder, by name, or the one model that `root` is. Files in formats that are
-// easily mistaken for TorchScript are listed too, so that loading can say what they are.
+// easily mistaken for models are listed too, so that loading can say what they are.
 // Throws Error if `root` cannot be read. What cannot be read below it is added to `unreadable`.
 std::map<std::string, ModelFiles> ScanModels(const std::filesystem::path& root,
                                              std::vector<UnreadablePath>* unreadable = nullptr);

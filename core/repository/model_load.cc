@@ -27,15 +27,17 @@ LoadResult LoadOnce(Runtime& runtime, const std::string& name, const ModelFiles&
   // Stamps come before reads, so that the next scan sees a change made in between.
   FilesVersion version = VersionOf(files, {});
   LoadResult result;
-  std::optional<std::string> labels_stamp;
+  for (const auto& weights : runtime.WeightFiles(files.model)) version.AddNamed(weights);
+  std::filesystem::path labels_file;
+  std::optional<ModelConfig> config;
   try {
-    const ModelConfig config = ReadConfig(name, files, version.labels_file);
-    labels_stamp = FileStamp(version.labels_file);
-    result.model = runtime.Load(name, files.model, config, stop);
+    config = ReadConfig(name, files, labels_file);
+    version.AddNamed(labels_file);
+    result.model = runtime.Load(name, files.model, *config, stop);
   } catch (const std::exception& error) {
     result.error = ValidUtf8(error.what());
   }
-  version.labels_stamp = labels_stamp.value_or(FileStamp(version.labels_file));
+  if (!config) version.AddNamed(labels_file);
   result.version = std::move(version);
   return result;
 }

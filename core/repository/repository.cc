@@ -57,7 +57,7 @@ void Repository::Rescan(bool at_once) {
     last_scan_error_.clear();
   } catch (const Error& error) {
     // A volume that is away for a moment must not unload or change anything.
-    for (const auto& [name, labels_file] : known) scan.unsettled.insert(name);
+    for (const auto& [name, named] : known) scan.unsettled.insert(name);
     if (last_scan_error_ != error.what()) {
       log::Warning("Keeping the loaded models. {}", error.what());
     }

@@ -75,6 +75,11 @@ class Runtime {
   virtual std::shared_ptr<Model> Load(const std::string& name, const std::filesystem::path& file,
                                       const ModelConfig& config, std::stop_token stop) = 0;
 
+  // The other files that a model keeps its weights in, whether or not they are there.
+  virtual std::vector<std::filesystem::path> WeightFiles(const std::filesystem::path&) const {
+    return {};
+  }
+
   // Frees the host's working memory that is kept between runs.
   virtual void ReleaseWorkingMemory() = 0;
 };

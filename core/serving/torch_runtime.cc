@@ -8,6 +8,7 @@
 #include "core/devices/cpu_budget.h"
 #include "core/fusion/arena.h"
 #include "core/network/exported_operators.h"
+#include "core/network/memory_cap.h"
 #include "core/serving/cpu_threads.h"
 #include "core/serving/torch_model.h"
 
@@ -60,6 +61,10 @@ class TorchRuntime : public Runtime {
     }
   }
 
+  std::vector<std::filesystem::path> WeightFiles(const std::filesystem::path& file) const override {
+    return WeightFilesOf(file);
+  }
+
  private:
   const DeviceOptions options_;
   const FallbackPolicy policy_;
@@ -74,6 +79,7 @@ std::unique_ptr<Runtime> MakeTorchRuntime(const DeviceOptions& options, Observer
   // LibTorch keeps up to 10,000 cuDNN plans, of about 200 KiB each. This is set here, before the
   // engine has threads that might be reading the environment.
   setenv("TORCH_CUDNN_V8_API_LRU_CACHE_LIMIT", "2048", /*overwrite=*/0);
+  MemoryCap::Install();
   return std::make_unique<TorchRuntime>(options, observer);
 }
 

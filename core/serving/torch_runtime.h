@@ -8,7 +8,7 @@
 
 namespace boxserve {
 
-// The runtime that loads TorchScript files through LibTorch. `observer` must outlive it.
+// The runtime that runs TorchScript and ONNX files through LibTorch. `observer` must outlive it.
 std::unique_ptr<Runtime> MakeTorchRuntime(const DeviceOptions& options, Observer& observer);
 
 }  // namespace boxserve

@@ -77,6 +77,6 @@ tests:
   - script: boxserve doctor
 
 about:
-  summary: A gRPC and HTTP server for TorchScript face and object detectors
+  summary: A gRPC and HTTP server for TorchScript and ONNX face and object detectors
   license: Apache-2.0
   license_file: LICENSE

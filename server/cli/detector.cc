@@ -1,5 +1,6 @@
 #include "server/cli/detector.h"
 
+#include "core/api/file_formats.h"
 #include "core/base/text.h"
 #include "core/serving/torch_runtime.h"
 #include "server/pipeline.h"
@@ -34,7 +35,7 @@ class InProcess : public Detector {
 // A served name has no extension, so a file that happens to share one is not taken for it.
 bool NamesFile(const std::filesystem::path& model) {
   const std::filesystem::path extension = model.extension();
-  return extension == ".torchscript" || extension == ".ts" || extension == ".pt";
+  return extension == ".torchscript" || extension == ".ts" || extension == ".pt" || IsOnnxFile(model);
 }
 
 }  // namespace

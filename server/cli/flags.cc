@@ -273,7 +273,7 @@ Command InspectCommand() {
   const auto options = std::make_shared<DescribeOptions>();
   Command command{"inspect", "Say what a model file is, and how it would be served"};
   Group(command, "Model", Group::kCommandLine)
-      .Add("file", Path(options->engine.models, "FILE"), "A TorchScript file");
+      .Add("file", Path(options->engine.models, "FILE"), "A TorchScript or ONNX file");
   AddDeviceFlags(command, options->engine);
   return Finish(std::move(command), options, Inspect);
 }

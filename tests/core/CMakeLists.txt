@@ -5,6 +5,7 @@ add_subdirectory(devices)
 add_subdirectory(fusion)
 add_subdirectory(image)
 add_subdirectory(ladder)
+add_subdirectory(onnx)
 add_subdirectory(ops)
 
 boxserve_sources_of(engine_sources
@@ -12,7 +13,7 @@ boxserve_sources_of(engine_sources
 set(cases engine/engine_test.cc engine/on_demand_test.cc engine/reload_test.cc engine/stall_test.cc
   scheduling/batcher_test.cc)
 boxserve_test(engine_test SANITIZE thread SOURCES ${cases} ${engine_sources}
-  LIBRARIES boxserve_settings boxserve_image)
+  LIBRARIES boxserve_settings boxserve_image PkgConfig::ZIP_LIBRARY)
 boxserve_compile_together(engine_test engine ${engine_sources})
 boxserve_compile_together(engine_test cases ${cases})
 
@@ -24,6 +25,6 @@ set(cases families/geometry_test.cc repository/files_test.cc settings/labels_tes
   tiling/tiling_test.cc)
 boxserve_test(model_files_test SANITIZE address,undefined
   SOURCES ${cases} ${tested} ${settings_sources}
-  LIBRARIES fmt::fmt yaml-cpp::yaml-cpp ${ICONV_LIBRARY})
+  LIBRARIES fmt::fmt yaml-cpp::yaml-cpp ${ICONV_LIBRARY} PkgConfig::ZIP_LIBRARY)
 boxserve_compile_together(model_files_test settings ${settings_sources})
 boxserve_compile_together(model_files_test cases ${cases})

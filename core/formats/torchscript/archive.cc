@@ -6,13 +6,11 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <cstring>
 #include <fstream>
 #include <memory>
 #include <vector>
 
-#include "core/base/error.h"
-#include "core/base/text.h"
+#include "core/formats/model_file.h"
 
 namespace boxserve {
 namespace {
@@ -20,34 +18,19 @@ namespace {
 namespace fs = std::filesystem;
 using caffe2::serialize::PyTorchStreamReader;
 
-template <typename... Args>
-[[noreturn]] void Refuse(const fs::path& file, fmt::format_string<Args...> format, Args&&... args) {
-  throw Error(Code::kFailedPrecondition, "{} {}", Quoted(file.filename().native()),
-              fmt::format(format, std::forward<Args>(args)...));
-}
-
 std::string ExportCommand(const fs::path& file) {
   return fmt::format("`boxserve-models export {} --to DIR`", Quoted(file.filename().native()));
 }
 
 [[noreturn]] void RefuseWeights(const fs::path& file) {
   if (file.extension() == ".pth" || file.extension() == ".pkl" || file.extension() == ".pb") {
-    Refuse(file,
+    RefuseFile(file,
            "holds weights or a Caffe2 graph, as Detectron2 writes them, not TorchScript. Export "
            "TorchScript on the CPU as docs/exporting.md shows (it covers torchvision's state dicts "
            "too); that file also runs on CUDA here.");
   }
-  Refuse(file, "is a pickled checkpoint, not TorchScript, and the server never unpickles. Run {}.",
+  RefuseFile(file, "is a pickled checkpoint, not TorchScript, and the server never unpickles. Run {}.",
          ExportCommand(file));
-}
-
-std::string FirstBytes(const fs::path& file) {
-  std::ifstream stream(file, std::ios::binary);
-  if (!stream) Refuse(file, "cannot be opened: {}.", std::strerror(errno));
-  std::string bytes(32, '\0');
-  stream.read(bytes.data(), std::ssize(bytes));
-  bytes.resize(stream.gcount());
-  return bytes;
 }
 
 // LibTorch reads nothing from a member that is marked as a folder, and reports no error.
@@ -65,7 +48,7 @@ bool HidesItsBytes(zip_t* archive, zip_uint64_t index) {
 void RequireChecksums(const fs::path& file) {
   const std::unique_ptr<zip_t, decltype(&zip_discard)> archive(
       zip_open(file.c_str(), ZIP_RDONLY, nullptr), zip_discard);
-  if (!archive) Refuse(file, "is cut short or damaged. Copy it again.");
+  if (!archive) RefuseFile(file, "is cut short or damaged. Copy it again.");
   std::vector<char> chunk(1 << 20);
   for (zip_int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {
     const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> member(
@@ -74,7 +57,7 @@ void RequireChecksums(const fs::path& file) {
     while (read > 0) read = zip_fread(member.get(), chunk.data(), chunk.size());
     if (read == 0 && !HidesItsBytes(archive.get(), index)) continue;
     const char* name = zip_get_name(archive.get(), index, ZIP_FL_ENC_RAW);
-    Refuse(file, "is damaged: its part {} does not match its checksum. Copy it again.",
+    RefuseFile(file, "is damaged: its part {} does not match its checksum. Copy it again.",
            Quoted(name != nullptr ? name : ""));
   }
 }
@@ -93,7 +76,7 @@ void RequireNames(const fs::path& file, const std::vector<std::string>& records)
     std::string name(byte(kNameLengthAt) + 256 * byte(kNameLengthAt + 1), '\0');
     stream.read(name.data(), std::ssize(name));
     if (name.ends_with("/" + record)) continue;
-    Refuse(file, "is damaged: its part {} has two names. Copy it again.", Quoted(record));
+    RefuseFile(file, "is damaged: its part {} has two names. Copy it again.", Quoted(record));
   }
 }
 
@@ -109,21 +92,17 @@ std::string_view ConsumeIdentifier(std::string_view& text) {
 
 void RequireIntactTorchScript(const fs::path& file) {
   const std::string start = FirstBytes(file);
-  if (start.empty()) Refuse(file, "is empty. Copy or export it again.");
-  if (start.starts_with("version https://git-lfs")) {
-    Refuse(file, "is a Git LFS pointer, not the model. Run `git lfs pull`.");
-  }
   if (!start.starts_with("PK")) {
     const bool pickle = start[0] == '\x80' || file.extension() == ".pkl";
     if (pickle || file.extension() == ".pb") RefuseWeights(file);
-    Refuse(file, "is not a TorchScript archive. `boxserve-models export` makes one.");
+    RefuseFile(file, "is not a TorchScript archive. `boxserve-models export` makes one. If it is ONNX, end its name in .onnx.");
   }
 
   std::vector<std::string> records;
   try {
     records = PyTorchStreamReader(file.native()).getAllRecords();
   } catch (const c10::Error&) {
-    Refuse(file, "is cut short or damaged, or is a zip file of another kind. Copy it again.");
+    RefuseFile(file, "is cut short or damaged, or is a zip file of another kind. Copy it again.");
   }
   const auto has = [&](std::string_view record) { return std::ranges::count(records, record) > 0; };
   if (has("constants.pkl")) {
@@ -132,7 +111,7 @@ void RequireIntactTorchScript(const fs::path& file) {
     return;
   }
   if (has("archive_format") || has("serialized_exported_program.json")) {
-    Refuse(file, "is a torch.export program, not TorchScript. Run {}.", ExportCommand(file));
+    RefuseFile(file, "is a torch.export program, not TorchScript. Run {}.", ExportCommand(file));
   }
   RefuseWeights(file);
 }

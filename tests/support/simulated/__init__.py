@@ -28,6 +28,7 @@ class Panel(ctypes.Structure):
             "refused_allocations",
             "spilled_bytes",
             "uploaded_bytes",
+            "host_waits",
             "has_context",
             "plans_built",
             "plans_benchmarked",

@@ -61,7 +61,7 @@ class SimulatedAccelerator final : public Accelerator {
 
   at::Tensor Upload(const at::Tensor& host) override {
     gpu_.panel().uploaded_bytes += static_cast<int64_t>(host.nbytes());
-    return host.to(torch_device());
+    return host.to(torch_device(), host.scalar_type(), /*non_blocking=*/true);
   }
 
   void Synchronize() override {

@@ -129,9 +129,12 @@ Tensor OnGpu(const Tensor& host, c10::Device device) {
   return tensor;
 }
 
-Tensor CopyFrom(const Tensor& from, const Tensor& to, bool /*non_blocking*/) {
+Tensor CopyFrom(const Tensor& from, const Tensor& to, bool non_blocking) {
   for (const Tensor& side : {from, to}) {
-    if (!side.is_cpu()) GpuOf(side.device()).BeginOperation();
+    if (side.is_cpu()) continue;
+    Gpu& gpu = GpuOf(side.device());
+    gpu.BeginOperation();
+    if (to.is_cpu() || (from.is_cpu() && !non_blocking)) ++gpu.panel().host_waits;
   }
   if (to.is_cpu()) std::this_thread::sleep_until(GpuOf(from.device()).IdleAt());
   OnHost(to).copy_(OnHost(from));
@@ -182,6 +185,9 @@ void RunOnHost(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const std::vector<c10::IValue> given = torch::jit::pop(*stack, schema.arguments().size());
   const c10::Device device = FindGpu(given);
   Begin(device, schema.name());
+  if (schema.name() == "aten::_local_scalar_dense" || schema.name() == "aten::nonzero") {
+    ++GpuOf(device).panel().host_waits;
+  }
 
   std::vector<c10::IValue> hosted;
   for (const c10::IValue& argument : given) {

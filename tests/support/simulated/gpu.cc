@@ -45,6 +45,8 @@ std::vector<std::string> Split(const std::string& text, char separator) {
 
 Gpu::Settings Parse(const std::string& text) {
   Gpu::Settings gpu;
+  const std::map<std::string, decltype(gpu.missing)*> operator_lists = {
+      {"missing", &gpu.missing}, {"wrong", &gpu.wrong}, {"misindexed", &gpu.misindexed}};
   for (const std::string& word : Split(text, ' ')) {
     const std::string key = word.substr(0, word.find('='));
     const std::string value = word.substr(std::min(key.size() + 1, word.size()));
@@ -54,12 +56,9 @@ Gpu::Settings Parse(const std::string& text) {
       gpu.memory_bytes = std::stoll(value) << 20;
     } else if (key == "convolution_ms") {
       gpu.convolution_time = std::chrono::milliseconds(std::stoi(value));
-    } else if (key == "missing" || key == "wrong" || key == "misindexed") {
+    } else if (operator_lists.contains(key)) {
       const std::vector<std::string> names = Split(value, ',');
-      auto& operators = key == "missing" ? gpu.missing
-                        : key == "wrong" ? gpu.wrong
-                                         : gpu.misindexed;
-      operators.insert(names.begin(), names.end());
+      operator_lists.at(key)->insert(names.begin(), names.end());
     } else {
       const std::map<std::string, bool*> flags = {{"fp16_nan", &gpu.fp16_nan},
                                                   {"no_fused_attention", &gpu.no_fused_attention},

@@ -36,6 +36,8 @@ def _pickle_head(path: Path) -> bytes:
 
 def refuse_unless_pytorch(path: Path) -> bytes:
     """Raises ExportError for Detectron2's files and what PyTorch did not write."""
+    if path.suffix.lower() == ".onnx":
+        raise ExportError("it is ONNX, which is served as it is. Copy it into the model folder")
     if path.suffix in (".pkl", ".pb"):
         raise ExportError(_DETECTRON2.format(path.suffix))
     head = _pickle_head(path)
