@@ -35,7 +35,7 @@ def _remembered(inputs: list[object], ask: Callable[[], Iterable[Answer]]) -> li
     return pickle.loads(zlib.decompress(path.read_bytes()))
 
 
-def ultralytics(model: Path, task: str, photos: list[Path], *, optimise=False) -> list[Answer]:
+def ultralytics(model: Path, task: str, photos: list[Path], *, optimise=False, min_score=0.25) -> list[Answer]:
     """Its default settings, with masks at full resolution.
 
     TorchScript's optimiser takes seconds for each shape, but exports with NMS fail without it.
@@ -47,7 +47,7 @@ def ultralytics(model: Path, task: str, photos: list[Path], *, optimise=False) -
         yolo = YOLO(model, task=task)
         for photo in photos:
             with torch.jit.optimized_execution(optimise):
-                (result,) = yolo.predict(photo, retina_masks=True, verbose=False)
+                (result,) = yolo.predict(photo, conf=min_score, retina_masks=True, verbose=False)
             found = result.cpu().numpy()
             class_ids = found.boxes.cls.astype(int)
             yield Answer(
@@ -59,7 +59,7 @@ def ultralytics(model: Path, task: str, photos: list[Path], *, optimise=False) -
                 None if found.masks is None else found.masks.data.astype(bool),
             )
 
-    return _remembered([model, task, *photos], ask)
+    return _remembered([model, task, min_score, *photos], ask)
 
 
 def transformers_detr(repository: str, photos: list[Path], min_score: float) -> list[Answer]:
