@@ -1,6 +1,7 @@
 #include "core/fusion/program.h"
 
 #include <algorithm>
+#include <optional>
 #include <stdexcept>
 #include <utility>
 
@@ -11,6 +12,8 @@ namespace boxserve::fusion {
 using conv::Activation;
 using conv::Extent;
 using conv::FeatureMap;
+
+constexpr const char* kMismatch = "the sizes of feature maps that are joined do not match";
 
 Program::Id Program::Append(Step step) {
   if (step.channels == 0) step.channels = steps_[step.sources[0]].channels;
@@ -120,7 +123,38 @@ void Program::Output(Id id) {
   outputs_.push_back(stands_alone ? id : Copy(id));
 }
 
-Extent Program::ExtentOf(const Step& step, std::span<const FeatureMap> maps) const {
+// Null unless every channel is read in int8, by layers that agree on its scale, and none in fp32.
+std::shared_ptr<const conv::ChannelScales> Program::ScalesOfReaders(Id root) const {
+  std::vector<std::optional<std::pair<float, float>>> channels(steps_[root].channels);
+  for (const Step& step : steps_) {
+    if (step.kind != Kind::kConvolve) continue;
+    const Place place = Locate(step.sources[0]);
+    if (place.root != root) continue;
+    const conv::ChannelScales* scales = step.convolution->input_scales();
+    if (scales == nullptr) return nullptr;
+    for (int c = 0; c < step.convolution->shape().in_channels; ++c) {
+      const std::pair wanted = {scales->scale[c], scales->zero[c]};
+      if (channels[place.offset + c].value_or(wanted) != wanted) return nullptr;
+      channels[place.offset + c] = wanted;
+    }
+  }
+  auto scales = std::make_shared<conv::ChannelScales>();
+  for (const auto& channel : channels) {
+    if (!channel) return nullptr;
+    scales->Append(channel->first, channel->second);
+  }
+  return scales;
+}
+
+void Program::KeepBytesBetweenInt8Layers() {
+  for (Id id = 0; id < std::ssize(steps_); ++id) {
+    const bool is_own = steps_[id].kind != Kind::kInput && std::ranges::count(outputs_, id) == 0;
+    if (is_own && steps_[id].parent == kNone) steps_[id].byte_scales = ScalesOfReaders(id);
+  }
+}
+
+// Before its residual is added.
+Extent Program::OwnExtentOf(const Step& step, std::span<const FeatureMap> maps) {
   const Extent in = maps[step.sources[0]].extent;
   Extent out = step.window.Output(in);
   out.height *= step.factor;
@@ -128,11 +162,50 @@ Extent Program::ExtentOf(const Step& step, std::span<const FeatureMap> maps) con
   if (out.height == 0 || out.width == 0) {
     throw std::invalid_argument("a feature map is smaller than the window of the next layer");
   }
-  if (std::ranges::any_of(step.sources, [&](Id id) { return maps[id].extent != in; }) ||
-      (step.residual != kNone && maps[step.residual].extent != out)) {
-    throw std::invalid_argument("the sizes of feature maps that are joined do not match");
+  if (std::ranges::any_of(step.sources, [&](Id id) { return maps[id].extent != in; })) {
+    throw std::invalid_argument(kMismatch);
   }
   return out;
+}
+
+Extent Program::ExtentOf(const Step& step, std::span<const FeatureMap> maps) {
+  const Extent own = OwnExtentOf(step, maps);
+  if (step.residual == kNone) return own;
+  const auto broadcast = [](int a, int b) {
+    if (a != b && a != 1 && b != 1) throw std::invalid_argument(kMismatch);
+    return a == 1 ? b : a;
+  };
+  const Extent other = maps[step.residual].extent;
+  return {broadcast(own.batch, other.batch), broadcast(own.height, other.height),
+          broadcast(own.width, other.width)};
+}
+
+void Program::RunStep(const Step& step, const FeatureMap& in, const conv::Epilogue& epilogue,
+                      const FeatureMap& out, kernels::Threads& threads) {
+  switch (step.kind) {
+    case Kind::kConvolve: step.convolution->Run(in, epilogue, out, threads); break;
+    case Kind::kApply: conv::Apply(in, epilogue, out, threads); break;
+    case Kind::kMaxPool: conv::MaxPool(in, step.window, out, threads); break;
+    case Kind::kUpsample: conv::Upsample(in, out, threads); break;
+    default: break;  // Views.
+  }
+}
+
+// As when a block adds what it has pooled from a whole map to each of its pixels.
+void Program::RunBroadcasting(const Step& step, std::span<const FeatureMap> maps,
+                              const FeatureMap& out, kernels::Threads& threads) {
+  if (out.extent.pixels() == 0) return;
+  const int64_t floats = out.extent.pixels() * out.channels;
+  const Arena spare(3 * floats);
+  const auto slot = [&](int index, const Extent& extent) {
+    return FeatureMap{spare.data() + index * floats, extent, out.channels, out.channels};
+  };
+  const FeatureMap own = slot(0, OwnExtentOf(step, maps));
+  RunStep(step, maps[step.sources[0]], {step.activation}, own, threads);
+  conv::Upsample(own, slot(1, out.extent), threads);
+  conv::Upsample(maps[step.residual], slot(2, out.extent), threads);
+  conv::Apply(slot(1, out.extent), {Activation::kNone, slot(2, out.extent), step.final_relu}, out,
+              threads);
 }
 
 // Gives each map that has no memory yet the lowest offset that is free for as long as it lives,
@@ -160,8 +233,9 @@ int64_t Program::PlanArena(std::span<const FeatureMap> maps, std::span<int64_t> 
     if (placed[root] || maps[root].data != nullptr) continue;
     placed[root] = true;
     std::erase_if(live, [&](const Block& block) { return last_use[block.root] < id; });
-    const int64_t size =
-        conv::RoundUp(maps[root].extent.pixels() * maps[root].stride, conv::Buffer::kLineFloats);
+    const int64_t elements = maps[root].extent.pixels() * maps[root].stride;
+    const int64_t floats = conv::CeilDiv(elements, steps_[root].byte_scales ? sizeof(float) : 1);
+    const int64_t size = conv::RoundUp(floats, conv::Buffer::kLineFloats);
     int64_t begin = 0;
     auto next = live.begin();
     for (; next != live.end() && next->begin - begin < size; ++next) begin = next->end;
@@ -193,23 +267,24 @@ void Program::Run(std::span<const FeatureMap> inputs, const Allocate& allocate,
   const Arena arena(PlanArena(maps, offsets));
   for (Id id = 0; id < count; ++id) {
     const auto [root, offset] = Locate(id);
-    if (maps[root].data == nullptr) maps[root].data = arena.data() + offsets[root];
+    if (const auto& scales = steps_[root].byte_scales) {
+      maps[root].bytes = reinterpret_cast<uint8_t*>(arena.data() + offsets[root]);
+      maps[root].quantisation = scales->View();
+    } else if (maps[root].data == nullptr) {
+      maps[root].data = arena.data() + offsets[root];
+    }
     maps[id] = maps[root].Slice(offset, steps_[id].channels);
   }
 
   for (Id id = 0; id < count; ++id) {
     const Step& step = steps_[id];
     if (step.kind == Kind::kInput) continue;
-    const FeatureMap& in = maps[step.sources[0]];
-    const conv::Epilogue epilogue = {step.activation,
-                                     step.residual != kNone ? maps[step.residual] : FeatureMap{},
-                                     step.final_relu};
-    switch (step.kind) {
-      case Kind::kConvolve: step.convolution->Run(in, epilogue, maps[id], threads); break;
-      case Kind::kApply: conv::Apply(in, epilogue, maps[id], threads); break;
-      case Kind::kMaxPool: conv::MaxPool(in, step.window, maps[id], threads); break;
-      case Kind::kUpsample: conv::Upsample(in, maps[id], threads); break;
-      default: break;  // Views.
+    const FeatureMap residual = step.residual != kNone ? maps[step.residual] : FeatureMap{};
+    if (step.residual != kNone && residual.extent != OwnExtentOf(step, maps)) {
+      RunBroadcasting(step, maps, maps[id], threads);
+    } else {
+      RunStep(step, maps[step.sources[0]], {step.activation, residual, step.final_relu}, maps[id],
+              threads);
     }
   }
 }

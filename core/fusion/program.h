@@ -32,6 +32,9 @@ class Program {
   // Call it last. No two outputs share memory.
   void Output(Id id);
 
+  // Call it after the outputs. A map that no layer reads in fp32 is then kept in eight bits.
+  void KeepBytesBetweenInt8Layers();
+
   // Gives dense memory for the next output.
   using Allocate = std::function<float*(const conv::Extent&, int channels)>;
 
@@ -57,6 +60,7 @@ class Program {
     bool final_relu = false;
     Id parent = kNone;  // The wider map that this one lies in, if any, and where.
     int offset = 0;
+    std::shared_ptr<const conv::ChannelScales> byte_scales;  // Of a root that holds bytes.
   };
 
   struct Place {
@@ -69,7 +73,13 @@ class Program {
   Place Locate(Id id) const;
   bool HasEpilogue(Operand operand) const;
   size_t PartsCoveringRoot(std::span<const Id> parts) const;
-  conv::Extent ExtentOf(const Step& step, std::span<const conv::FeatureMap> maps) const;
+  std::shared_ptr<const conv::ChannelScales> ScalesOfReaders(Id root) const;
+  static conv::Extent OwnExtentOf(const Step& step, std::span<const conv::FeatureMap> maps);
+  static conv::Extent ExtentOf(const Step& step, std::span<const conv::FeatureMap> maps);
+  static void RunStep(const Step& step, const conv::FeatureMap& in, const conv::Epilogue& epilogue,
+                      const conv::FeatureMap& out, kernels::Threads& threads);
+  static void RunBroadcasting(const Step& step, std::span<const conv::FeatureMap> maps,
+                              const conv::FeatureMap& out, kernels::Threads& threads);
   int64_t PlanArena(std::span<const conv::FeatureMap> maps, std::span<int64_t> offsets) const;
 
   std::vector<Step> steps_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <new>
@@ -18,6 +19,11 @@ class Buffer {
       data_.reset(static_cast<float*>(::operator new(floats * sizeof(float), kAlignment)));
       size_ = floats;
     }
+    return data();
+  }
+
+  float* Zeroed(int64_t floats) {
+    std::fill_n(Reserve(floats), floats, 0.0F);
     return data();
   }
 

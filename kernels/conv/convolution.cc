@@ -39,17 +39,12 @@ void TransformFilter(const float* filter, float* to, int64_t matrix_stride) {
   }
 }
 
-float* Zeroed(Buffer& buffer, int64_t floats) {
-  std::fill_n(buffer.Reserve(floats), floats, 0.0F);
-  return buffer.data();
-}
-
 void PackValues(const ConvolutionShape& shape, const float* from, bool for_winograd,
                 PackedWeights& packed) {
   const int taps = shape.window.taps();
   const int inputs = shape.in_channels / shape.groups;
   const int64_t matrix = int64_t{packed.depth} * packed.columns;
-  float* const values = Zeroed(packed.values, for_winograd ? kPoints * matrix : matrix);
+  float* const values = packed.values.Zeroed(for_winograd ? kPoints * matrix : matrix);
   for (int first = 0; first < shape.out_channels; first += packed.panel) {
     const int width = std::min(packed.panel, packed.columns - first);
     const int outputs = std::min(width, shape.out_channels - first);
@@ -108,8 +103,8 @@ Convolution::Convolution(const ConvolutionShape& shape, const float* weights, co
                        ? weights_.columns
                        : std::min(weights_.columns, simd_.panel_width(weights_.columns));
   PackValues(shape, weights, for_winograd, weights_);
-  Zeroed(weights_.zeros, std::max(shape.in_channels, weights_.columns));
-  Zeroed(weights_.bias, weights_.columns);
+  weights_.zeros.Zeroed(std::max(shape.in_channels, weights_.columns));
+  weights_.bias.Zeroed(weights_.columns);
   if (bias != nullptr) std::copy_n(bias, shape.out_channels, weights_.bias.data());
 }
 
@@ -159,14 +154,28 @@ bool Convolution::Streams() const {
 // Every task reads all its weights. While they stay in the second-level cache, tasks are small, so
 // that their own data stays close too; once they stream from further away, tasks must be large
 // enough to pay for the trip.
-int64_t Convolution::MaxItemsPerTask() const {
+int64_t Convolution::MaxItemsPerTask(const Extent& out) const {
   constexpr int64_t kSmallPixels = 48;
   constexpr int64_t kLargePixels = 144;
   constexpr int64_t kSmallTiles = 12;
   constexpr int64_t kLargeTiles = 48;
   const bool streams = Streams();
   if (algorithm_ == Algorithm::kWinograd) return streams ? kLargeTiles : kSmallTiles;
-  return streams ? kLargePixels : kSmallPixels;
+  if (!IsInt8()) return streams ? kLargePixels : kSmallPixels;
+  // A band also holds the rows above and below, which a task of few rows would spend its time on.
+  constexpr int64_t kBandRows = 4;
+  return std::max(2 * kLargePixels, shape_.window.y.size > 1 ? kBandRows * out.width : 0);
+}
+
+auto Convolution::Kernel() const {
+  switch (algorithm_) {
+    case Algorithm::kDirect: break;
+    case Algorithm::kWinograd: return simd_.winograd;
+    case Algorithm::kDepthwise: return simd_.depthwise;
+    case Algorithm::kInt8Bytes: return simd_.int8_bytes;
+    case Algorithm::kInt8Words: return simd_.int8_words;
+  }
+  return simd_.direct;
 }
 
 void Convolution::Run(const FeatureMap& in, const Epilogue& epilogue, const FeatureMap& out,
@@ -178,14 +187,12 @@ void Convolution::Run(const FeatureMap& in, const Epilogue& epilogue, const Feat
 
   // Threads share out the pixels. Where those are too few they share out the channels, and so the
   // weights, at the price of each preparing the same inputs.
-  int64_t blocks = CeilDiv(items, MaxItemsPerTask());
+  int64_t blocks = CeilDiv(items, MaxItemsPerTask(out.extent));
   const int64_t panels = CeilDiv(weights_.columns, weights_.panel);
   const int64_t groups = std::min(panels, CeilDiv(threads.thread_count(), blocks));
   blocks = std::min(items, RoundUp(blocks, CeilDiv(threads.thread_count(), groups)));
 
-  const auto run = algorithm_ == Algorithm::kWinograd ? simd_.winograd
-                   : algorithm_ == Algorithm::kDirect ? simd_.direct
-                                                      : simd_.depthwise;
+  const auto run = Kernel();
   const auto column = [&](int64_t group) {
     return std::min(static_cast<int>(panels * group / groups) * weights_.panel, weights_.columns);
   };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "kernels/conv/feature_map.h"
@@ -19,7 +20,8 @@ struct ConvolutionShape {
   auto operator<=>(const ConvolutionShape&) const = default;
 };
 
-enum class Algorithm { kDirect, kWinograd, kDepthwise };
+// The two in int8 give the same bits. kInt8Bytes needs VNNI, and the other multiplies 16-bit words.
+enum class Algorithm { kDirect, kWinograd, kDepthwise, kInt8Bytes, kInt8Words };
 
 // A layer whose weights are packed once, for maps of any size and for the instruction set that is
 // current when it is made. Any number of threads may run it at once.
@@ -32,10 +34,21 @@ class Convolution {
   // their last bits.
   static Algorithm Choose(const ConvolutionShape& shape);
 
+  static bool HasVnni() { return CurrentSimd().has_vnni(); }
+
+  // Nothing for a layer that this CPU runs faster in fp32.
+  static std::optional<Algorithm> ChooseInt8(const ConvolutionShape& shape);
+
   // `weights` is [out, in / groups, height, width]; `bias` may be null. Neither is kept.
   // `algorithm` is what Choose gives, or kDirect for one group.
   Convolution(const ConvolutionShape& shape, const float* weights, const float* bias,
               Algorithm algorithm);
+
+  // In int8, for one group.
+  Convolution(const ConvolutionShape& shape, const Int8Layer& layer, Algorithm algorithm);
+
+  // Null in fp32. Otherwise an input of floats is rounded by these, and one of bytes must have them.
+  const ChannelScales* input_scales() const { return IsInt8() ? &weights_.repeated_input : nullptr; }
 
   const ConvolutionShape& shape() const { return shape_; }
   int64_t bytes() const { return weights_.values.size() * int64_t{sizeof(float)}; }
@@ -48,11 +61,16 @@ class Convolution {
   PixelMask Needs(const Extent& in, const PixelMask& wanted) const;
 
  private:
+  bool IsInt8() const {
+    return algorithm_ == Algorithm::kInt8Bytes || algorithm_ == Algorithm::kInt8Words;
+  }
+
   // The units of work are output pixels, or tiles of them.
   Extent Items(const Extent& out) const;
   std::vector<int64_t> ChooseItems(const Extent& out, const PixelMask& wanted) const;
   bool Streams() const;  // The weights outgrow the second-level cache.
-  int64_t MaxItemsPerTask() const;
+  int64_t MaxItemsPerTask(const Extent& out) const;
+  auto Kernel() const;
 
   ConvolutionShape shape_;
   Algorithm algorithm_;

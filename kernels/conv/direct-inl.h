@@ -20,7 +20,7 @@ inline void GatherWindow(const Task& task, Position at, float* to) {
       const int x = window.x.Input(at.x, tx);
       const float* from = in.extent.Contains(y, x) ? in.Pixel(in.extent.Index(at.image, y, x))
                                                    : task.weights.zeros.data();
-      CopyFloats(from, in.channels, to);
+      CopyChannels(from, in.channels, to);
     }
   }
 }

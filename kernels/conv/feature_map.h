@@ -3,7 +3,7 @@
 #include <compare>
 #include <cstdint>
 
-// Layers of convolutional networks for the CPU, in fp32. Every value is summed in one fixed order,
+// Layers of convolutional networks for the CPU. Every value is summed in one fixed order,
 // so a result depends neither on the number of threads nor on the other images of its batch.
 namespace boxserve::conv {
 
@@ -41,16 +41,37 @@ struct Position {
   }
 };
 
+// How bytes stand for numbers, with an entry for each channel: value = (byte - zero) x scale.
+struct Quantisation {
+  const float* scale = nullptr;
+  const float* inverse_scale = nullptr;
+  const float* zero = nullptr;
+
+  Quantisation From(int channel) const {
+    return {scale + channel, inverse_scale + channel, zero + channel};
+  }
+};
+
 // A view of channels-last memory. A stride above `channels` makes it a slice of a wider map, which
 // is how splits and concatenations come for free.
 struct FeatureMap {
   float* data = nullptr;
   Extent extent;
   int channels = 0;
-  int64_t stride = 0;  // Floats from one pixel to the next.
+  int64_t stride = 0;  // Elements from one pixel to the next.
 
+  // In place of `data`, between layers that run in int8.
+  uint8_t* bytes = nullptr;
+  Quantisation quantisation;
+
+  bool has_memory() const { return data != nullptr || bytes != nullptr; }
   float* Pixel(int64_t index) const { return data + index * stride; }
-  FeatureMap Slice(int first, int count) const { return {data + first, extent, count, stride}; }
+  uint8_t* Bytes(int64_t index) const { return bytes + index * stride; }
+
+  FeatureMap Slice(int first, int count) const {
+    if (bytes == nullptr) return {data + first, extent, count, stride};
+    return {nullptr, extent, count, stride, bytes + first, quantisation.From(first)};
+  }
 };
 
 // One axis of a sliding window.
@@ -80,12 +101,13 @@ struct Window {
   auto operator<=>(const Window&) const = default;
 };
 
-enum class Activation { kNone, kRelu, kSilu };
+// kLeakyRelu has the slope that YOLOs use, a tenth.
+enum class Activation { kNone, kRelu, kSilu, kRelu6, kLeakyRelu, kHardSwish, kSigmoid };
 
 // What follows a layer's sums while they are in cache: activation, residual, then ReLU.
 struct Epilogue {
   Activation activation = Activation::kNone;
-  FeatureMap residual;  // None if its data is null.
+  FeatureMap residual;  // None if it has no memory.
   bool final_relu = false;
 };
 

@@ -16,14 +16,14 @@ using PixelMask = std::vector<uint8_t>;
 void MaxPool(const FeatureMap& in, const Window& window, const FeatureMap& out,
              kernels::Threads& threads);
 
-// Repeats each pixel; `out` is larger by one whole factor along both axes.
+// Repeats each pixel; `out` is larger by a whole factor along each axis.
 void Upsample(const FeatureMap& in, const FeatureMap& out, kernels::Threads& threads);
 
 // Copies through an epilogue.
 void Apply(const FeatureMap& in, const Epilogue& epilogue, const FeatureMap& out,
            kernels::Threads& threads);
 
-// The pixels that have a channel above `limit`.
+// The pixels that have a channel above `limit`, in a map of floats.
 PixelMask AnyAbove(const FeatureMap& in, float limit, kernels::Threads& threads);
 
 }  // namespace boxserve::conv

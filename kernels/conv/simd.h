@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "kernels/conv/buffer.h"
 #include "kernels/conv/feature_map.h"
+#include "kernels/conv/int8_weights.h"
 
 // The seam between this folder's portable code and what is compiled for each instruction set.
 namespace boxserve::conv {
@@ -33,6 +35,9 @@ inline Window Reach(const Window& window) {
 
 inline constexpr int kMaxDepthwiseTaps = 81;
 
+// In int8, a window is summed in runs of taps that are neighbours in memory.
+inline int TapsInRun(const Window& window) { return window.x.dilation == 1 ? window.x.size : 1; }
+
 // Matrices of `depth` x `columns`, each cut into panels of `panel` columns (the last may have
 // fewer), each of which is stored row by row: the order in which the multiplication reads them.
 struct PackedWeights {
@@ -43,6 +48,13 @@ struct PackedWeights {
   Buffer values;
   Buffer bias;
   Buffer zeros;  // As many as there are channels on either side.
+
+  // In int8, each of `values` is a group of four bytes or two words, and each of `offsets` is the
+  // integer that takes the inputs' zero points out of a column's sum.
+  Buffer offsets;
+  Buffer multipliers;
+  ChannelScales repeated_input;  // Once, or for as many pixels as fill whole vectors.
+  std::vector<uint8_t> zero_pixel;
 
   const float* Panel(int matrix, int first_column) const {
     return values.data() + (int64_t{matrix} * columns + first_column) * depth;
@@ -71,6 +83,10 @@ struct Simd {
   void (*direct)(const Task&);
   void (*winograd)(const Task&);
   void (*depthwise)(const Task&);
+  bool (*has_vnni)();
+  int (*int8_panel_width)(int columns);
+  void (*int8_bytes)(const Task&);
+  void (*int8_words)(const Task&);
   // These take a range of output pixels.
   void (*max_pool)(const FeatureMap& in, const Window&, const FeatureMap& out, int64_t, int64_t);
   void (*upsample)(const FeatureMap& in, const FeatureMap& out, int64_t, int64_t);
