@@ -9,7 +9,7 @@
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/devices/classify_fault.h"
-#include "core/network/fuse.h"
+#include "core/network/fuse/fuse.h"
 #include "core/network/rewrites.h"
 
 namespace boxserve {

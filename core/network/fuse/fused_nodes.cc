@@ -1,4 +1,4 @@
-#include "core/network/fused_nodes.h"
+#include "core/network/fuse/fused_nodes.h"
 
 #include <ATen/Parallel.h>
 #include <torch/csrc/jit/ir/constants.h>

@@ -9,8 +9,8 @@
 #include <unordered_map>
 
 #include "core/fusion/program.h"
-#include "core/network/fuse.h"
-#include "core/network/fused_nodes.h"
+#include "core/network/fuse/fuse.h"
+#include "core/network/fuse/fused_nodes.h"
 
 namespace boxserve::fusion {
 namespace {

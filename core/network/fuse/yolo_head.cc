@@ -6,8 +6,8 @@
 #include <unordered_set>
 
 #include "core/fusion/sparse_head.h"
-#include "core/network/fuse.h"
-#include "core/network/fused_nodes.h"
+#include "core/network/fuse/fuse.h"
+#include "core/network/fuse/fused_nodes.h"
 
 // Releases of Ultralytics spell the same decoding in many ways, so this file recognises only its
 // outline, and leaves it to the check by value to confirm the arithmetic.
