@@ -88,6 +88,14 @@ void Fill(const Detection& detection, v1::Detection& message) {
     mask.set_height(detection.mask->height);
     mask.mutable_runs()->Assign(detection.mask->runs.begin(), detection.mask->runs.end());
   }
+  if (detection.oriented_box) {
+    v1::OrientedBox& oriented = *message.mutable_oriented_box();
+    oriented.set_center_x(detection.oriented_box->center_x);
+    oriented.set_center_y(detection.oriented_box->center_y);
+    oriented.set_width(detection.oriented_box->width);
+    oriented.set_height(detection.oriented_box->height);
+    oriented.set_angle(detection.oriented_box->angle);
+  }
 }
 
 void Fill(const Execution& execution, v1::Execution& message) {
@@ -195,6 +203,7 @@ v1::Model ToProto(const ModelInfo& model) {
   message.set_max_detections(spec.max_detections);
   message.set_keypoint_count(spec.keypoint_count);
   message.set_has_masks(spec.has_masks);
+  message.set_has_oriented_boxes(spec.has_oriented_boxes);
   for (const ReplicaInfo& replica : model.replicas) {
     v1::Replica& added = *message.add_replicas();
     added.set_device(ValidUtf8(replica.device));

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,6 +20,8 @@ def paint(canvas: NDArray[np.float32], detection: boxserve.Detection, dilation: 
     else:
         left, top, right, bottom = map(int, detection.box)
         shape = np.ones((bottom - top + 1, right - left + 1), bool)
+        if detection.oriented_box:
+            shape &= _inside(detection.oriented_box, left, top, shape.shape)
     if dilation > 1:
         shape = _grow_rows(_grow_rows(shape, dilation).T, dilation).T
         # As in OpenCV, an even side reaches one pixel further right and down than left and up.
@@ -43,6 +46,18 @@ def union(found: boxserve.Detections, dilation: int) -> NDArray[np.float32]:
     for detection in found:
         paint(canvas, detection, dilation)
     return canvas
+
+
+def _inside(
+    box: boxserve.OrientedBox, left: int, top: int, size: tuple[int, ...]
+) -> NDArray[np.bool_]:
+    """Which pixels of a window have their centres in the box."""
+    x = np.arange(size[1]) + (left + 0.5 - box.center_x)
+    y = np.arange(size[0])[:, None] + (top + 0.5 - box.center_y)
+    cosine, sine = math.cos(box.angle), math.sin(box.angle)
+    along, across = np.abs(x * cosine + y * sine), np.abs(y * cosine - x * sine)
+    inside: NDArray[np.bool_] = (along <= box.width / 2) & (across <= box.height / 2)
+    return inside
 
 
 def _grow_rows(shape: NDArray[np.bool_], side: int) -> NDArray[np.bool_]:

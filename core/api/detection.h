@@ -12,6 +12,10 @@ struct Box {
   float x1 = 0, y1 = 0, x2 = 0, y2 = 0;
 };
 
+struct OrientedBox {
+  float center_x = 0, center_y = 0, width = 0, height = 0, angle = 0;
+};
+
 struct Keypoint {
   float x = 0, y = 0, score = 1;
 };
@@ -28,6 +32,7 @@ struct Detection {
   std::string label;
   std::vector<Keypoint> keypoints;
   std::optional<Mask> mask;
+  std::optional<OrientedBox> oriented_box;
 };
 
 }  // namespace boxserve

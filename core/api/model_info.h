@@ -37,6 +37,7 @@ struct ModelSpec {
   std::vector<std::string> notes;
 
   int tiled_max_detections = 300;  // The default limit on a tiled request's merged list.
+  bool has_oriented_boxes = false;
 };
 
 struct ReplicaInfo {

@@ -8,9 +8,12 @@ boxserve_layer(families
     probe.cc
     tensors.cc
     torchvision.cc
-    yolo.cc
-    yolo_head.cc
-    yolo_layout.cc
+    yolo/oriented_nms.cc
+    yolo/yolo.cc
+    yolo/yolo_grey.cc
+    yolo/yolo_head.cc
+    yolo/yolo_layout.cc
+    yolo/yolo_oriented.cc
   USES formats runtime)
 
 target_sources(boxserve_families PRIVATE masks.cc)

@@ -37,7 +37,6 @@ constexpr auto kLookalikes = std::to_array<Lookalike>({
     {"DFINE", "D-FINE"},
     {"YOLOX", "YOLOX"},
     {"Yolox", "YOLOX"},
-    {"OBB", "a model of oriented boxes"},
     {"ConditionalDetr", kSigmoidDetr},
     {"ConditionalDETR", kSigmoidDetr},
     {"DeformableDetr", kSigmoidDetr},

@@ -4,6 +4,7 @@ pkg_check_modules(ZIP_LIBRARY REQUIRED IMPORTED_TARGET GLOBAL libzip)
 boxserve_layer(formats
   SOURCES
     metadata.cc
+    oriented_facts.cc
     source.cc
     torchscript/archive.cc
     torchscript/script_facts.cc

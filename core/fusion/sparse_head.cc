@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numbers>
 #include <stdexcept>
 
 #include "core/fusion/arena.h"
@@ -74,6 +75,19 @@ class LevelRun {
     }
   }
 
+  // For a column that Decode has filled: the sides were measured along the box's own axes.
+  void Turn(int64_t pixel, float stride, std::span<float> column) const {
+    const conv::Position cell = conv::Position::Of(pixel, features_.extent);
+    const float anchor_x = (static_cast<float>(cell.x) + 0.5F) * stride;
+    const float anchor_y = (static_cast<float>(cell.y) + 0.5F) * stride;
+    const float along = column[0] - anchor_x;
+    const float across = column[1] - anchor_y;
+    const float angle = (Sigmoid(column.back()) - 0.25F) * std::numbers::pi_v<float>;
+    column[0] = anchor_x + along * std::cos(angle) - across * std::sin(angle);
+    column[1] = anchor_y + along * std::sin(angle) + across * std::cos(angle);
+    column.back() = angle;
+  }
+
  private:
   // A branch's layers take turns at its own slot and the next, and end in its own.
   static constexpr int kSlots = 4;
@@ -141,6 +155,7 @@ SparseHead::Result SparseHead::Run(std::span<const FeatureMap> features, int ima
       std::vector<float>& image = columns[conv::Position::Of(pixel, extent).image];
       image.resize(image.size() + rows);
       run.Decode(pixel, stride, keypoint_size, &image[image.size() - rows]);
+      if (oriented) run.Turn(pixel, stride, std::span(image).last(rows));
     }
   }
 

@@ -20,7 +20,7 @@ struct SparseHead {
   struct Level {
     Branch box;  // For each of the four sides, the logits of its distance being 0, 1, 2... cells.
     Branch scores;
-    Branch extras;  // Mask coefficients or keypoints; may be empty.
+    Branch extras;  // Mask coefficients, keypoints or an angle; may be empty.
   };
 
   // Dense [batch, rows, anchors], where a column is centre, size, scores and extras.
@@ -38,6 +38,7 @@ struct SparseHead {
 
   std::vector<Level> levels;
   int keypoint_size = 0;  // 2 or 3 (with visibility); 0 passes the extras on as they are.
+  bool oriented = false;  // The one extra is the logit of an angle, by which the sides are turned.
 };
 
 }  // namespace boxserve::fusion

@@ -136,7 +136,14 @@ bool FuseYoloHead(const std::shared_ptr<torch::jit::Graph>& graph) {
     return false;
   }
 
-  const Ancestry box_sources(parts[0]);
+  Ancestry box_sources(parts[0]);
+  // Oriented boxes descend from the branches of their angles too.
+  const bool oriented = parts.size() == 3 && box_sources.Has(aten::cos);
+  if (oriented) {
+    const Ancestry angle_sources(parts[2]);
+    if (!angle_sources.Has(aten::sigmoid)) return false;
+    for (Value* angles : angle_sources.convolutions) std::erase(box_sources.convolutions, angles);
+  }
   const Ancestry score_sources(parts[1]);
   Branches boxes = ReadBranches(box_sources.convolutions);
   Branches scores = ReadBranches(score_sources.convolutions);
@@ -157,7 +164,8 @@ bool FuseYoloHead(const std::shared_ptr<torch::jit::Graph>& graph) {
     const Ancestry extra_sources(parts[2]);
     extras = ReadBranches(extra_sources.convolutions);
     if (!Agree(extras, boxes)) return false;
-    if (extra_sources.Has(aten::mul)) {
+    head->oriented = oriented;
+    if (!oriented && extra_sources.Has(aten::mul)) {
       head->keypoint_size = extra_sources.Has(aten::sigmoid) ? 3 : 2;
     }
   }

@@ -1,1 +1,1 @@
-boxserve_layer(tiling SOURCES merge.cc plan.cc USES api image)
+boxserve_layer(tiling SOURCES merge.cc oriented.cc plan.cc USES api image)

@@ -4,7 +4,9 @@
 #include <functional>
 #include <utility>
 
+#include "core/api/oriented_box.h"
 #include "core/api/run_lengths.h"
+#include "core/tiling/oriented.h"
 
 namespace boxserve {
 namespace {
@@ -45,6 +47,11 @@ Sighting Place(Detection detection, const Window& window, size_t index, Size ima
     detection.mask->x += window.x;
     detection.mask->y += window.y;
   }
+  if (detection.oriented_box) {
+    detection.oriented_box->center_x += x;
+    detection.oriented_box->center_y += y;
+    box = HullWithin(*detection.oriented_box, image);  // It was clipped to the window.
+  }
   const float margin = kSeamMargin * std::max(window.size.width, window.size.height);
   const bool cut = (view.x1 > 0 && box.x1 < view.x1 + margin) ||
                    (view.y1 > 0 && box.y1 < view.y1 + margin) ||
@@ -60,10 +67,15 @@ bool SameObject(const Sighting& kept, const Sighting& other) {
   const Box view = Common(kept.view, other.view);
   const Box a = Common(kept.detection.box, view);
   const Box b = Common(other.detection.box, view);
-  const float shared = Area(Common(a, b));
-  if (shared <= 0 || kept.windows == other.windows) return false;
-  if (other.cut && !kept.cut) return shared > kPieceWithin * Area(b);
-  return shared > kSameObjectIou * (Area(a) + Area(b) - shared);
+  if (Area(Common(a, b)) <= 0 || kept.windows == other.windows) return false;
+  // Diagonal neighbours have much the same hull, and nothing in common.
+  const auto& turned_a = kept.detection.oriented_box;
+  const auto& turned_b = other.detection.oriented_box;
+  const auto [first, second, shared] = turned_a && turned_b
+                                           ? OverlapWithin(view, *turned_a, *turned_b)
+                                           : Overlap{Area(a), Area(b), Area(Common(a, b))};
+  if (other.cut && !kept.cut) return shared > kPieceWithin * second;
+  return shared > kSameObjectIou * (first + second - shared);
 }
 
 Mask Union(const Mask& a, const Mask& b) {
@@ -88,8 +100,12 @@ Mask Union(const Mask& a, const Mask& b) {
   return both;
 }
 
-void Join(Sighting& kept, const Sighting& piece) {
+void Join(Sighting& kept, const Sighting& piece, Size image) {
   kept.detection.box = Hull(kept.detection.box, piece.detection.box);
+  if (auto& turned = kept.detection.oriented_box; turned && piece.detection.oriented_box) {
+    turned = Enclosing(*turned, *piece.detection.oriented_box);
+    kept.detection.box = HullWithin(*turned, image);
+  }
   kept.detection.score = std::max(kept.detection.score, piece.detection.score);
   if (kept.detection.mask && piece.detection.mask) {
     kept.detection.mask = Union(*kept.detection.mask, *piece.detection.mask);
@@ -120,7 +136,7 @@ Merged MergeWindows(std::vector<WindowResult> results, Size image, int max_detec
     // A piece may be the link between two that were kept apart, so a joined one looks again.
     auto same = match();
     for (; same != kept.end() && same->cut; same = match()) {
-      Join(*same, sighting);
+      Join(*same, sighting, image);
       sighting = std::move(*same);
       kept.erase(same);
     }

@@ -71,7 +71,7 @@ Rows ModelRows(const ModelInfo& model) {
   const std::string labels = spec.labels.empty()
                                  ? "none; classes go by number"
                                  : fmt::format("{}: {}", spec.labels.size(), ListSome(spec.labels));
-  std::string outputs = "boxes";
+  std::string outputs = spec.has_oriented_boxes ? "oriented boxes" : "boxes";
   if (spec.keypoint_count > 0) outputs += fmt::format(", {} keypoints", spec.keypoint_count);
   if (spec.has_masks) outputs += ", masks";
 

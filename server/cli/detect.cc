@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <deque>
 #include <future>
+#include <numbers>
 #include <thread>
 
 #include "core/base/text.h"
@@ -88,6 +89,23 @@ class Job {
   Reply reply_;
 };
 
+std::string DetectionTable(const v1::DetectResponse& response) {
+  const bool oriented = response.detections(0).has_oriented_box();
+  Rows rows = {{"label", "score", "x1", "y1", "x2", "y2"}};
+  if (oriented) rows = {{"label", "score", "center_x", "center_y", "width", "height", "degrees"}};
+  for (const v1::Detection& detection : response.detections()) {
+    const v1::Box& box = detection.box();
+    const v1::OrientedBox& turned = detection.oriented_box();
+    const std::vector<double> numbers =
+        oriented ? std::vector<double>{turned.center_x(), turned.center_y(), turned.width(),
+                                       turned.height(), turned.angle() * 180 / std::numbers::pi}
+                 : std::vector<double>{box.x1(), box.y1(), box.x2(), box.y2()};
+    rows.push_back({detection.label(), fmt::format("{:.3f}", detection.score())});
+    for (const double number : numbers) rows.back().push_back(fmt::format("{:.1f}", number));
+  }
+  return Table(rows, "lrrrrrr");
+}
+
 std::string AsTable(const std::string& file, const v1::DetectResponse& response,
                     const std::string& drawn) {
   const v1::Execution& execution = response.execution();
@@ -97,15 +115,7 @@ std::string AsTable(const std::string& file, const v1::DetectResponse& response,
                                            count, count == 1 ? "" : "s", response.model(),
                                            execution.device(), execution.times().total_ms()));
   text += '\n';
-  Rows rows = {{"label", "score", "x1", "y1", "x2", "y2"}};
-  for (const v1::Detection& detection : response.detections()) {
-    const v1::Box& box = detection.box();
-    rows.push_back({detection.label(), fmt::format("{:.3f}", detection.score())});
-    for (const float edge : {box.x1(), box.y1(), box.x2(), box.y2()}) {
-      rows.back().push_back(fmt::format("{:.1f}", edge));
-    }
-  }
-  if (count > 0) text += Table(rows, "lrrrrr");
+  if (count > 0) text += DetectionTable(response);
   if (response.truncated()) text += Table({{"A limit cut this list; see --max-detections."}});
   for (const v1::Fallback& step : execution.fallbacks()) {
     text +=

@@ -6,6 +6,7 @@
 #include <opencv2/imgproc.hpp>
 #endif
 
+#include "core/api/oriented_box.h"
 #include "core/api/run_lengths.h"
 #include "core/base/error.h"
 #include "core/image/decode.h"
@@ -48,11 +49,24 @@ void Tint(cv::Mat3b& canvas, const v1::Mask& mask, const cv::Vec3b& color) {
   }
 }
 
+std::vector<cv::Point> TurnedCorners(const v1::OrientedBox& box) {
+  std::vector<cv::Point> corners;
+  for (const auto [x, y] :
+       CornersOf({box.center_x(), box.center_y(), box.width(), box.height(), box.angle()})) {
+    corners.emplace_back(cv::Point2d(x, y));
+  }
+  return corners;
+}
+
 void Outline(cv::Mat3b& canvas, const v1::Detection& detection, int line) {
   const cv::Scalar color = ColorOf(detection.class_id());
   const v1::Box& box = detection.box();
+  if (detection.has_oriented_box()) {
+    cv::polylines(canvas, TurnedCorners(detection.oriented_box()), true, color, line, cv::LINE_AA);
+  } else {
   cv::rectangle(canvas, cv::Point2f(box.x1(), box.y1()), cv::Point2f(box.x2(), box.y2()), color,
                 line);
+  }
   for (const v1::Keypoint& point : detection.keypoints()) {
     if (point.score() < kVisibleKeypoint) continue;
     cv::circle(canvas, cv::Point2f(point.x(), point.y()), line + 1, color, cv::FILLED, cv::LINE_AA);
@@ -61,7 +75,11 @@ void Outline(cv::Mat3b& canvas, const v1::Detection& detection, int line) {
 
 void Caption(cv::Mat3b& canvas, const v1::Detection& detection, int line) {
   const cv::Scalar color = ColorOf(detection.class_id());
-  const cv::Point corner = cv::Point2f(detection.box().x1(), detection.box().y1());
+  // The corner of an oriented box's hull may be far from the box.
+  const cv::Point corner =
+      detection.has_oriented_box()
+          ? std::ranges::min(TurnedCorners(detection.oriented_box()), {}, &cv::Point::y)
+          : cv::Point(cv::Point2f(detection.box().x1(), detection.box().y1()));
   // OpenCV's font has only ASCII.
   const bool ascii = std::ranges::all_of(detection.label(), [](char c) { return c >= ' '; });
   const std::string text =

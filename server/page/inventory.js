@@ -36,7 +36,7 @@ function modelFacts(model) {
   return [
     ["Family", joined(model.family, model.variant)],
     ["Input", joined(inputSize(model) || "sized by the shorter side", !model.dynamicSize && "fixed")],
-    ["Gives", joined("boxes", model.keypointCount > 0 && plural(model.keypointCount, "landmark"), model.hasMasks && "masks")],
+    ["Gives", joined(model.hasOrientedBoxes ? "oriented boxes" : "boxes", model.keypointCount > 0 && plural(model.keypointCount, "landmark"), model.hasMasks && "masks")],
     ["Defaults", joined(`score ${model.minScore}`, model.nmsIou !== undefined && `IoU ${model.nmsIou}`, `at most ${model.maxDetections}`)],
     ["Runs on", html("div", {}, ...replicas)],
   ];

@@ -2,6 +2,7 @@
 
 import { byId, html } from "./dom.js";
 import { colourOf, fallbackNote, joined, plural } from "./format.js";
+import { degrees, rectangleOf } from "./rectangle.js";
 import * as stage from "./stage.js";
 
 const STAGES = [
@@ -35,12 +36,13 @@ export function showResults(response, minScore = -1) {
 }
 
 function rowOf(detection, index) {
-  const { x1, y1, x2, y2 } = detection.box;
+  const { width, height, angle } = rectangleOf(detection);
+  const turn = detection.orientedBox ? `, ${Math.round(degrees(angle))}°` : "";
   return html(
     "li",
     { id: `detection-${index}`, role: "option", "--colour": colourOf(detection) },
     html("span", { class: "label" }, detection.label),
-    html("span", { class: "hint" }, `${Math.round(x2 - x1)} × ${Math.round(y2 - y1)}`),
+    html("span", { class: "hint" }, `${Math.round(width)} × ${Math.round(height)}${turn}`),
     html("span", { class: "score" }, detection.score.toFixed(2)),
   );
 }

@@ -3,6 +3,7 @@
 import { byId, html, svg } from "./dom.js";
 import { colourOf, plural } from "./format.js";
 import { contextFor, paint } from "./image.js";
+import { degrees, rectangleOf, topCorner } from "./rectangle.js";
 
 const VISIBLE_KEYPOINT = 0.5;
 // Among more boxes than this, a small one goes without its tag, which would cover its neighbours.
@@ -60,7 +61,10 @@ export function highlight(chosen) {
 /** The index of the detection whose box a pointer event hit, or -1. */
 export const detectionAt = (event) => drawn.findIndex(({ shape }) => shape.contains(event.target));
 
-const area = ({ detection: { box } }) => (box.x2 - box.x1) * (box.y2 - box.y1);
+function area({ detection }) {
+  const { width, height } = rectangleOf(detection);
+  return width * height;
+}
 
 // Small things lie on top, so that each can be seen and pointed at.
 const stacked = (items) => items.toSorted((a, b) => area(b) - area(a));
@@ -80,7 +84,8 @@ function draw(detections) {
 }
 
 function shapeOf(detection) {
-  const { x1, y1, x2, y2 } = detection.box;
+  const { x, y, width, height, angle } = rectangleOf(detection);
+  const turn = angle ? { transform: `rotate(${degrees(angle)} ${x + width / 2} ${y + height / 2})` } : {};
   // A line of no length with round ends is a dot that keeps its size at any scale.
   const d = detection.keypoints
     .filter(({ score }) => score >= VISIBLE_KEYPOINT)
@@ -89,7 +94,7 @@ function shapeOf(detection) {
   return svg(
     "g",
     { "--colour": colourOf(detection) },
-    svg("rect", { x: x1, y: y1, width: x2 - x1, height: y2 - y1 }),
+    svg("rect", { x, y, width, height, ...turn }),
     d && svg("path", { d, class: "rim" }),
     d && svg("path", { d, class: "landmarks" }),
   );
@@ -125,11 +130,13 @@ function fitToScreen() {
   const scale = room / size.width;
   const measured = drawn.map(({ tag }) => [tag.offsetWidth, tag.offsetHeight]);
   const placed = [];
-  drawn.forEach(({ detection: { box }, shape, tag }, index) => {
+  drawn.forEach(({ detection, shape, tag }, index) => {
+    const { box } = detection;
+    const corner = topCorner(detection);
     const [width, height] = measured[index];
     const boxWidth = (box.x2 - box.x1) * scale;
-    const left = Math.max(0, Math.min(box.x1 * scale - 1, room - width));
-    const top = Math.max(0, box.y1 * scale - height);
+    const left = Math.max(0, Math.min(corner.x * scale - 1, room - width));
+    const top = Math.max(0, corner.y * scale - height);
     const crowded =
       (drawn.length > CROWD && boxWidth < width * 0.6) ||
       placed.some((other) => Math.abs(top - other.top) < height && left < other.right && other.left < left + width);

@@ -17,11 +17,12 @@ boxserve_compile_together(engine_test engine ${engine_sources})
 boxserve_compile_together(engine_test cases ${cases})
 
 set(tested base/text.cc devices/cpu_budget.cc families/geometry.cc families/labels.cc
-  families/masks.cc families/probe.cc repository/model_folder.cc tiling/merge.cc tiling/plan.cc)
+  families/masks.cc families/yolo/oriented_nms.cc families/probe.cc repository/model_folder.cc
+  tiling/merge.cc tiling/oriented.cc tiling/plan.cc)
 list(TRANSFORM tested PREPEND ${BOXSERVE_ROOT}/core/)
 boxserve_sources_of(settings_sources boxserve_settings)
 set(cases families/geometry_test.cc repository/files_test.cc settings/labels_test.cc
-  tiling/tiling_test.cc)
+  families/oriented_nms_test.cc tiling/oriented_test.cc tiling/tiling_test.cc)
 boxserve_test(model_files_test SANITIZE address,undefined
   SOURCES ${cases} ${tested} ${settings_sources}
   LIBRARIES fmt::fmt yaml-cpp::yaml-cpp ${ICONV_LIBRARY})

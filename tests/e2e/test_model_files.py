@@ -88,7 +88,8 @@ REFUSALS = {
     "headless": r"\[1, 144, 40, 40\], \[1, 144, 20, 20\].*without its decoding head",
     "logits": r"\[1, 7, 400\].*not decoded",
     "foreign": "does not carry: torchvision::ps_roi_pool, torchvision::roi_pool",
-    "rotated": "'obb' model",
+    "classifier": "'classify' model",
+    "no_angle": r"\[1, 7, 400\].*not decoded",
     "sigmoid": "score by sigmoid.*family: detr",
     "conflicting_size": r"input_size is \[640, 640\], but the file has \[320, 320\] baked in",
     "off_stride": "multiples of the model's stride, 32",
@@ -118,7 +119,8 @@ def write_refused_files(folder, base):
     blank = torch.zeros(1, 3, 320, 320)
     torch.jit.trace(Wrapped(torch.jit.load(base), sigmoid_detr), blank).save(folder / "sigmoid.ts")
     derive(base, folder / "foreign.ts", with_foreign_operators)
-    derive(base, folder / "rotated.ts", lambda model, images: model(images), task="obb")
+    for name, task in [("classifier", "classify"), ("no_angle", "obb")]:
+        derive(base, folder / f"{name}.ts", lambda model, images: model(images), task=task)
 
 
 @pytest.fixture(scope="module")

@@ -7,6 +7,7 @@
 #include <map>
 #include <ranges>
 
+#include "core/formats/oriented_facts.h"
 #include "core/network/graph_nodes.h"
 
 namespace boxserve {
@@ -115,6 +116,7 @@ GraphFacts ReadFacts(const jit::Module& module, const GraphPtr& graph) {
       break;  // Later comparisons belong to other heads.
     }
   }
+  ReadOrientedFacts(graph, facts);
   return facts;
 }
 

@@ -2,6 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include <complex>
+#include <numbers>
+
 #include "tests/kernels/conv/oracle.h"
 
 namespace boxserve::fusion {
@@ -107,6 +110,32 @@ TEST_P(SparseHeadTest, WithoutAFloorEveryAnchorIsDecoded) {
       }
     }
   }
+}
+
+TEST_P(SparseHeadTest, AnAngleTurnsEachBoxAboutItsAnchor) {
+  for (SparseHead::Level& level : head_.levels) {
+    level.extras = {{Layer(random_, 12, 1, 1).Pack()}};
+  }
+  head_.keypoint_size = 0;
+  const std::vector<Column> upright = Columns(1, 0);
+  head_.oriented = true;
+  const std::vector<Column> turned = Columns(1, 0);
+  size_t i = 0;
+  for (const Map& level : features_) {
+    const int stride = kImageHeight / level.extent.height;
+    for (int cell = 0; cell < level.extent.height * level.extent.width; ++cell, ++i) {
+      const auto [row, column] = std::div(cell, level.extent.width);
+      const std::complex<double> anchor((column + 0.5) * stride, (row + 0.5) * stride);
+      const double angle = (Sigmoid(upright[i].back()) - 0.25) * std::numbers::pi;
+      const auto centre = anchor + (std::complex<double>(upright[i][0], upright[i][1]) - anchor) *
+                                       std::polar(1.0, angle);
+      ASSERT_NEAR(turned[i][0], centre.real(), 1e-3);
+      ASSERT_NEAR(turned[i][1], centre.imag(), 1e-3);
+      ASSERT_NEAR(turned[i].back(), angle, 1e-5);
+      ASSERT_TRUE(std::equal(&turned[i][2], &turned[i].back(), &upright[i][2]));
+    }
+  }
+  EXPECT_EQ(i, turned.size());
 }
 
 TEST_P(SparseHeadTest, AFloorChangesNoBitOfTheAnchorsAboveIt) {

@@ -6,7 +6,7 @@ found = boxserve.Client("127.0.0.1:50051").detect("street.jpg", model="yolo11n")
 # Imports within the package are relative, because the ComfyUI nodes carry it as a subpackage.
 from ._async_client import AsyncClient
 from ._client import Client
-from ._detection import Detection, Mask
+from ._detection import Detection, Mask, OrientedBox
 from ._errors import Error
 from ._images import ImageLike
 from ._records import Device, Execution, Fallback, Model, OperatorPlacement, Replica, StageTimes
@@ -29,6 +29,7 @@ __all__ = [
     "Mask",
     "Model",
     "OperatorPlacement",
+    "OrientedBox",
     "Replica",
     "StageTimes",
     "Tiling",

@@ -42,14 +42,18 @@ def annotate(image: Image.Image, detections: Iterable[Detection]) -> Image.Image
     font = _font(max(11, 6 * stroke))
     for detection in weakest_first:
         color = _color(detection.class_id)
-        pen.rectangle(tuple(detection.box), outline=color, width=stroke)
+        if detection.oriented_box:
+            corners = detection.corners()
+            pen.line(corners + corners[:2], fill=color, width=stroke, joint="curve")
+        else:
+            pen.rectangle(tuple(detection.box), outline=color, width=stroke)
         for x, y, score in detection.keypoints:
             if score >= _VISIBLE_KEYPOINT_SCORE:
                 pen.ellipse((x - stroke, y - stroke, x + stroke, y + stroke), fill=color)
 
     # Last, so that no line crosses one.
     for detection in weakest_first:
-        x1, y1, _, _ = detection.box
+        x1, y1 = min(detection.corners(), key=lambda corner: corner[::-1])
         caption = f"{detection.label} {detection.score:.2f}"
         if not isinstance(font, ImageFont.FreeTypeFont):  # The bitmap font has only Latin-1.
             caption = caption.encode("latin-1", "replace").decode("latin-1")

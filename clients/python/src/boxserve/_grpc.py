@@ -246,4 +246,10 @@ def _read_detection(found: pb.Detection, with_mask: bool) -> Detection:
     mask = read_mask(sent.x, sent.y, sent.width, sent.height, sent.runs) if with_mask else None
     keypoints = [(point.x, point.y, point.score) for point in found.keypoints]
     corners = (box.x1, box.y1, box.x2, box.y2)
-    return Detection(corners, found.score, found.class_id, found.label, keypoints, mask)
+    detection = Detection(corners, found.score, found.class_id, found.label, keypoints, mask)
+    if not found.HasField("oriented_box"):
+        return detection
+    turned = found.oriented_box
+    return detection.with_oriented_box(
+        (turned.center_x, turned.center_y, turned.width, turned.height, turned.angle)
+    )

@@ -82,6 +82,7 @@ class Model:
     memory_bytes: int = 0
     stalled_runs: int = 0
     stuck_runs: int = 0
+    has_oriented_boxes: bool = False
 
 
 @dataclass(frozen=True)

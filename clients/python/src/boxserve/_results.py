@@ -36,6 +36,8 @@ class Detections:
         labels: N class names.
         keypoints: [N, K, 3] as x, y, score. K is 0 where there are none.
         truncated: A limit on their number, such as `max_detections`, cut the server's list.
+        oriented_boxes: [N, 5] as centre x, centre y, width, height and clockwise radians, and then
+            `boxes` are their hulls. None if the detections are upright; never for an empty result.
     """
 
     boxes: NDArray[np.float32]
@@ -51,6 +53,12 @@ class Detections:
     _masks: list[Mask] | None
     _source: Encoded | Raw | Path
     truncated: bool = False
+    oriented_boxes: NDArray[np.float32] | None = None
+
+    @functools.cached_property
+    def corners(self) -> NDArray[np.float32]:
+        """[N, 4, 2]: the x, y of each oriented box's corners, or else each box's, clockwise."""
+        return np.array([row.corners() for row in self], np.float32).reshape(len(self), 4, 2)
 
     @functools.cached_property
     def masks(self) -> NDArray[np.bool_] | None:
@@ -74,7 +82,10 @@ class Detections:
             self.keypoints.tolist(),
             [None] * len(self) if self._masks is None else self._masks,
         )
-        return map(Detection._make, zip(*columns, strict=True))
+        rows = map(Detection._make, zip(*columns, strict=True))
+        if self.oriented_boxes is None:
+            return rows
+        return map(Detection.with_oriented_box, rows, self.oriented_boxes.tolist())
 
     def __getitem__(self, selection: int | slice | Sequence[int] | NDArray[Any]) -> Detections:
         """Those that a NumPy index selects, as in `found[found.scores > 0.8]`."""
@@ -86,6 +97,7 @@ class Detections:
             class_ids=self.class_ids[kept],
             labels=[self.labels[index] for index in kept],
             keypoints=self.keypoints[kept],
+            oriented_boxes=None if self.oriented_boxes is None else self.oriented_boxes[kept],
             _masks=None if self._masks is None else [self._masks[index] for index in kept],
         )
 
@@ -126,12 +138,15 @@ class Detections:
         """The same as a `supervision.Detections`, with the labels under "class_name"."""
         import supervision
 
+        data: dict[str, Any] = {"class_name": np.array(self.labels, dtype=str)}
+        if self.oriented_boxes is not None and len(self):
+            data["xyxyxyxy"] = self.corners  # Where its annotators look for oriented boxes.
         return supervision.Detections(
             xyxy=self.boxes,
             mask=self.masks,
             confidence=self.scores,
             class_id=self.class_ids.astype(int),
-            data={"class_name": np.array(self.labels, dtype=str)},
+            data=data,
         )
 
     def _repr_jpeg_(self) -> bytes:
@@ -161,12 +176,14 @@ def gather(
     """Turns a response's rows into columns."""
     keypoint_count = len(rows[0].keypoints) if rows else 0
     keypoints = np.array([row.keypoints for row in rows], np.float32)
+    turned = [row.oriented_box for row in rows]
     return Detections(
         boxes=np.array([row.box for row in rows], np.float32).reshape(len(rows), 4),
         scores=np.array([row.score for row in rows], np.float32),
         class_ids=np.array([row.class_id for row in rows], np.int32),
         labels=[row.label for row in rows],
         keypoints=keypoints.reshape(len(rows), keypoint_count, 3),
+        oriented_boxes=np.array(turned, np.float32).reshape(len(rows), 5) if all(turned) else None,
         _masks=[row.mask for row in rows if row.mask] if with_masks else None,
         # A file is read again if it is drawn, so that a folder's results do not hold the folder.
         _source=image.path if isinstance(image, Encoded) and image.path else image,

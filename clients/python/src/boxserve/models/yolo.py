@@ -14,7 +14,7 @@ from boxserve.models.archive import Export
 from boxserve.models.compare import as_list, compare
 from boxserve.models.errors import ExportError
 
-_TASKS = ("detect", "pose", "segment")
+_TASKS = ("detect", "pose", "segment", "obb")
 
 
 def _load(path: Path, trust: bool) -> tuple[Any, Any]:
@@ -34,14 +34,18 @@ def _load(path: Path, trust: bool) -> tuple[Any, Any]:
     return model.float().eval(), size or 640
 
 
+def _channels(model: Any) -> int:
+    return int(model.yaml.get("channels", 3))
+
+
 def _refuse_unless_servable(model: Any) -> None:
     head = model.model[-1]
     if model.task not in _TASKS:
         raise ExportError(f"its task is '{model.task}'; boxserve serves {', '.join(_TASKS)}")
     if not isinstance(head, Detect):
         raise ExportError(f"its head is {type(head).__name__}, but only YOLO heads are served")
-    if (channels := model.yaml.get("channels", 3)) != 3:
-        raise ExportError(f"it takes {channels} channel(s), but boxserve sends RGB")
+    if _channels(model) not in (1, 3):
+        raise ExportError(f"it takes {_channels(model)} channels, but boxserve sends RGB or grey")
 
 
 def _comparable(outputs: Any, ranked: bool) -> list[torch.Tensor]:
@@ -70,12 +74,13 @@ def convert(path: Path, *, trust: bool, size: int | None) -> Export:
     height, width = exporter.imgsz
     stride, ranked = int(exporter.metadata["stride"]), exporter.metadata["end2end"]
     shapes = [(1, height, width), (2, 5 * stride, 7 * stride), (3, 9 * stride, 4 * stride)]
+    channels = _channels(model)
     return Export(
         module,
         {"config.txt": extra_files["config.txt"].decode()},
         lambda exported: compare(
-            lambda images: _comparable(model(images)[0], ranked),
-            lambda images: _comparable(exported(images), ranked),
+            lambda images: _comparable(model(images[:, :channels])[0], ranked),
+            lambda images: _comparable(exported(images[:, :channels]), ranked),
             shapes,
         ),
     )

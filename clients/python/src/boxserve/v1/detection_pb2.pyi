@@ -108,20 +108,22 @@ class DetectResponse(_message.Message):
     def __init__(self, detections: _Optional[_Iterable[_Union[Detection, _Mapping]]] = ..., image_width: _Optional[int] = ..., image_height: _Optional[int] = ..., model: _Optional[str] = ..., request_id: _Optional[str] = ..., execution: _Optional[_Union[Execution, _Mapping]] = ..., truncated: _Optional[bool] = ...) -> None: ...
 
 class Detection(_message.Message):
-    __slots__ = ("box", "score", "class_id", "label", "keypoints", "mask")
+    __slots__ = ("box", "score", "class_id", "label", "keypoints", "mask", "oriented_box")
     BOX_FIELD_NUMBER: _ClassVar[int]
     SCORE_FIELD_NUMBER: _ClassVar[int]
     CLASS_ID_FIELD_NUMBER: _ClassVar[int]
     LABEL_FIELD_NUMBER: _ClassVar[int]
     KEYPOINTS_FIELD_NUMBER: _ClassVar[int]
     MASK_FIELD_NUMBER: _ClassVar[int]
+    ORIENTED_BOX_FIELD_NUMBER: _ClassVar[int]
     box: Box
     score: float
     class_id: int
     label: str
     keypoints: _containers.RepeatedCompositeFieldContainer[Keypoint]
     mask: Mask
-    def __init__(self, box: _Optional[_Union[Box, _Mapping]] = ..., score: _Optional[float] = ..., class_id: _Optional[int] = ..., label: _Optional[str] = ..., keypoints: _Optional[_Iterable[_Union[Keypoint, _Mapping]]] = ..., mask: _Optional[_Union[Mask, _Mapping]] = ...) -> None: ...
+    oriented_box: OrientedBox
+    def __init__(self, box: _Optional[_Union[Box, _Mapping]] = ..., score: _Optional[float] = ..., class_id: _Optional[int] = ..., label: _Optional[str] = ..., keypoints: _Optional[_Iterable[_Union[Keypoint, _Mapping]]] = ..., mask: _Optional[_Union[Mask, _Mapping]] = ..., oriented_box: _Optional[_Union[OrientedBox, _Mapping]] = ...) -> None: ...
 
 class Box(_message.Message):
     __slots__ = ("x1", "y1", "x2", "y2")
@@ -134,6 +136,20 @@ class Box(_message.Message):
     x2: float
     y2: float
     def __init__(self, x1: _Optional[float] = ..., y1: _Optional[float] = ..., x2: _Optional[float] = ..., y2: _Optional[float] = ...) -> None: ...
+
+class OrientedBox(_message.Message):
+    __slots__ = ("center_x", "center_y", "width", "height", "angle")
+    CENTER_X_FIELD_NUMBER: _ClassVar[int]
+    CENTER_Y_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    ANGLE_FIELD_NUMBER: _ClassVar[int]
+    center_x: float
+    center_y: float
+    width: float
+    height: float
+    angle: float
+    def __init__(self, center_x: _Optional[float] = ..., center_y: _Optional[float] = ..., width: _Optional[float] = ..., height: _Optional[float] = ..., angle: _Optional[float] = ...) -> None: ...
 
 class Keypoint(_message.Message):
     __slots__ = ("x", "y", "score")
@@ -252,7 +268,7 @@ class GetModelResponse(_message.Message):
     def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ...) -> None: ...
 
 class Model(_message.Message):
-    __slots__ = ("name", "state", "error", "family", "variant", "labels", "input_width", "input_height", "dynamic_size", "min_score", "nms_iou", "max_detections", "keypoint_count", "has_masks", "replicas", "fallbacks", "is_default", "generation", "lowest_min_score", "unloaded", "memory_bytes", "stalled_runs", "stuck_runs")
+    __slots__ = ("name", "state", "error", "family", "variant", "labels", "input_width", "input_height", "dynamic_size", "min_score", "nms_iou", "max_detections", "keypoint_count", "has_masks", "replicas", "fallbacks", "is_default", "generation", "lowest_min_score", "unloaded", "memory_bytes", "stalled_runs", "stuck_runs", "has_oriented_boxes")
     NAME_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
@@ -276,6 +292,7 @@ class Model(_message.Message):
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     STALLED_RUNS_FIELD_NUMBER: _ClassVar[int]
     STUCK_RUNS_FIELD_NUMBER: _ClassVar[int]
+    HAS_ORIENTED_BOXES_FIELD_NUMBER: _ClassVar[int]
     name: str
     state: ModelState
     error: str
@@ -299,7 +316,8 @@ class Model(_message.Message):
     memory_bytes: int
     stalled_runs: int
     stuck_runs: int
-    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[ModelState, str]] = ..., error: _Optional[str] = ..., family: _Optional[str] = ..., variant: _Optional[str] = ..., labels: _Optional[_Iterable[str]] = ..., input_width: _Optional[int] = ..., input_height: _Optional[int] = ..., dynamic_size: _Optional[bool] = ..., min_score: _Optional[float] = ..., nms_iou: _Optional[float] = ..., max_detections: _Optional[int] = ..., keypoint_count: _Optional[int] = ..., has_masks: _Optional[bool] = ..., replicas: _Optional[_Iterable[_Union[Replica, _Mapping]]] = ..., fallbacks: _Optional[_Iterable[_Union[Fallback, _Mapping]]] = ..., is_default: _Optional[bool] = ..., generation: _Optional[int] = ..., lowest_min_score: _Optional[float] = ..., unloaded: _Optional[bool] = ..., memory_bytes: _Optional[int] = ..., stalled_runs: _Optional[int] = ..., stuck_runs: _Optional[int] = ...) -> None: ...
+    has_oriented_boxes: bool
+    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[ModelState, str]] = ..., error: _Optional[str] = ..., family: _Optional[str] = ..., variant: _Optional[str] = ..., labels: _Optional[_Iterable[str]] = ..., input_width: _Optional[int] = ..., input_height: _Optional[int] = ..., dynamic_size: _Optional[bool] = ..., min_score: _Optional[float] = ..., nms_iou: _Optional[float] = ..., max_detections: _Optional[int] = ..., keypoint_count: _Optional[int] = ..., has_masks: _Optional[bool] = ..., replicas: _Optional[_Iterable[_Union[Replica, _Mapping]]] = ..., fallbacks: _Optional[_Iterable[_Union[Fallback, _Mapping]]] = ..., is_default: _Optional[bool] = ..., generation: _Optional[int] = ..., lowest_min_score: _Optional[float] = ..., unloaded: _Optional[bool] = ..., memory_bytes: _Optional[int] = ..., stalled_runs: _Optional[int] = ..., stuck_runs: _Optional[int] = ..., has_oriented_boxes: _Optional[bool] = ...) -> None: ...
 
 class Replica(_message.Message):
     __slots__ = ("device", "precision", "max_batch")

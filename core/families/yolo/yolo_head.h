@@ -15,7 +15,9 @@ struct YoloHead {
 
   bool gives_rows() const { return kind == Kind::kEndToEnd || kind == Kind::kBuiltInNms; }
 
-  int extras() const { return mask_coefficients + keypoint_count * keypoint_values; }
+  int extras() const {
+    return mask_coefficients + keypoint_count * keypoint_values + (oriented ? 1 : 0);
+  }
 
   Kind kind = Kind::kAnchorFree;
   Scoring scoring = Scoring::kObjectnessTimesClass;
@@ -27,6 +29,8 @@ struct YoloHead {
   int keypoint_count = 0;
   int keypoint_values = 0;
   int mask_coefficients = 0;
+  bool oriented = false;  // The last extra is an angle, and rows hold centres and sizes.
+  int channels = 3;       // Of the input. 1 takes grey.
 };
 
 // Throws FAILED_PRECONDITION if it is no YOLO that can be served, or `config` conflicts with it.

@@ -1,10 +1,11 @@
-#include "core/families/yolo_head.h"
+#include "core/families/yolo/yolo_head.h"
 
 #include <array>
 
 #include "core/base/fault.h"
 #include "core/base/text.h"
-#include "core/families/yolo_layout.h"
+#include "core/families/yolo/yolo_grey.h"
+#include "core/families/yolo/yolo_layout.h"
 
 namespace boxserve {
 namespace {
@@ -14,15 +15,16 @@ constexpr std::array kUsualSides = {640, 1280, 1024, 512, 416, 320};
 
 void RefuseOtherTasks(const Metadata& metadata) {
   const auto& task = metadata.task;
-  if (!task.empty() && task != "detect" && task != "pose" && task != "segment") {
-    RefuseModel("This is an Ultralytics {} model. Only detect, pose and segment models are served.",
-                Quoted(task));
+  if (!task.empty() && task != "detect" && task != "pose" && task != "segment" && task != "obb") {
+    RefuseModel(
+        "This is an Ultralytics {} model. Only detect, pose, segment and obb models are served.",
+        Quoted(task));
   }
   if (metadata.head.starts_with("RTDETR")) {
     RefuseModel("This is Ultralytics' RT-DETR, which is not served. Use a YOLO, or DETR.");
   }
-  if (metadata.channels != 3) {
-    RefuseModel("The model takes {} channels, and only 3 are served.", metadata.channels);
+  if (metadata.channels != 3 && metadata.channels != 1) {
+    RefuseModel("The model takes {} channels, and only 3 (colour) or 1 (grey) are served.", metadata.channels);
   }
 }
 
@@ -31,9 +33,9 @@ class Trial {
  public:
   explicit Trial(const Source& source) : source_(source) {}
 
-  std::optional<c10::IValue> Run(int batch, Size size) {
+  std::optional<c10::IValue> Run(int batch, int channels, Size size) {
     try {
-      c10::IValue output = source_.Try({GreyBatch(batch, size)});
+      c10::IValue output = source_.Try({FirstChannels(GreyBatch(batch, size), channels)});
       const std::vector<at::Tensor> tensors = TensorsIn(output);
       if (!tensors.empty() && tensors[0].dim() > 0 && tensors[0].size(0) == batch) return output;
       if (failure_.empty()) failure_ = "it returns " + DescribeShapes(output);
@@ -58,13 +60,19 @@ c10::IValue FindInput(Trial& trial, const Metadata& metadata, const ModelConfig&
   if (!metadata.input_size) {
     for (const int side : kUsualSides) sizes.push_back({side, side});
   }
+  // A file that was traced by hand does not say that it takes grey, but then it fails on colour.
+  std::vector channel_counts = {metadata.channels};
+  if (metadata.channels != 1) channel_counts.push_back(1);
   for (const Size size : sizes) {
     head.input_size = size;
-    if (auto output = trial.Run(1, size)) return *output;
-    if (metadata.batch == 1) continue;
-    if (auto output = trial.Run(metadata.batch, size)) {
-      head.fixed_batch = metadata.batch;
-      return *output;
+    for (const int channels : channel_counts) {
+      head.channels = channels;
+      if (auto output = trial.Run(1, channels, size)) return *output;
+      if (metadata.batch == 1) continue;
+      if (auto output = trial.Run(metadata.batch, channels, size)) {
+        head.fixed_batch = metadata.batch;
+        return *output;
+      }
     }
   }
   RefuseModel(
@@ -78,7 +86,7 @@ void SettleSize(Trial& trial, const Metadata& metadata, const ModelConfig& confi
   const Size size = head.input_size;
   const bool dynamic =
       metadata.dynamic.value_or(true) &&
-      trial.Run(std::max(head.fixed_batch, 1), {size.width + stride, size.height + 2 * stride});
+      trial.Run(std::max(head.fixed_batch, 1), head.channels, {size.width + stride, size.height + 2 * stride});
   head.stride = dynamic ? stride : 0;
 
   const Size asked = config.input_size.value_or(size);
@@ -103,6 +111,9 @@ YoloHead FindYoloHead(const Source& source, const ModelConfig& config, bool name
   Trial trial(source);
   YoloHead head;
   const c10::IValue output = FindInput(trial, source.metadata, config, head);
+  if (config.color && head.channels == 1) {
+    RefuseModel("This model takes grey, so `color` does not apply. Remove it.");
+  }
   ReadYoloLayout(source, config, named, output, head);
   SettleSize(trial, source.metadata, config, head);
   return head;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/families/tensors.h"
-#include "core/families/yolo_head.h"
+#include "core/families/yolo/yolo_head.h"
 
 namespace boxserve {
 

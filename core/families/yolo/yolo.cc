@@ -5,7 +5,9 @@
 #include "core/families/geometry.h"
 #include "core/families/masks.h"
 #include "core/families/tensors.h"
-#include "core/families/yolo_head.h"
+#include "core/families/yolo/yolo_grey.h"
+#include "core/families/yolo/yolo_head.h"
+#include "core/families/yolo/yolo_oriented.h"
 #include "kernels/kernels.h"
 
 namespace boxserve {
@@ -18,10 +20,11 @@ constexpr int kFirstExtra = 6;  // In a row: corners, score, class, then keypoin
 std::string Variant(const YoloHead& head) {
   static constexpr std::array kKinds = {"anchor-free head", "anchor-based head (YOLOv5)",
                                         "end-to-end head", "head with NMS built in"};
-  return fmt::format("{}{}{}{}", kKinds.at(static_cast<size_t>(head.kind)),
+  return fmt::format("{}{}{}{}{}{}", kKinds.at(static_cast<size_t>(head.kind)),
                      head.scoring == Scoring::kObjectness ? ", scored by objectness alone" : "",
                      head.keypoint_count > 0 ? ", keypoints" : "",
-                     head.mask_coefficients > 0 ? ", masks" : "");
+                     head.mask_coefficients > 0 ? ", masks" : "",
+ head.oriented ? ", oriented boxes" : "", head.channels == 1 ? ", grey input" : "");
 }
 
 class Yolo : public Family {
@@ -36,7 +39,8 @@ class Yolo : public Family {
             .dynamic_size = head.stride > 0,
             .min_score = 0.25F,
             .keypoint_count = head.keypoint_count,
-            .has_masks = head.mask_coefficients > 0};
+            .has_masks = head.mask_coefficients > 0,
+.has_oriented_boxes = head.oriented};
     if (head.gives_rows()) {
       spec.most_detections = head.rows;
     } else {
@@ -62,6 +66,8 @@ class Yolo : public Family {
 
   Input Prepare(Image image) const override {
     const Size size = image.size;
+    // Before it is resized, as in Ultralytics: the other order rounds differently.
+    if (head_.channels == 1) image = InGrey(image);
     return {.image = std::move(image), .original = size, .shape = NetworkSize(size)};
   }
 
@@ -86,12 +92,13 @@ class Yolo : public Family {
         batch[i].copy_(uploads.back());
       }
     }
-    return {batch};
+    return {FirstChannels(batch, head_.channels)};
   }
 
   std::vector<Reading> Read(const c10::IValue& output, Inputs inputs,
                             ops::Placement* placement) const override {
     const std::vector<at::Tensor> tensors = TensorsIn(output);
+    if (head_.oriented) return ReadOriented(tensors[0], inputs);
     const std::vector<Rows> kept = head_.gives_rows() ? FilterRows(tensors[0], inputs)
                                                       : Suppress(tensors[0], inputs, placement);
     std::vector<Reading> readings(inputs.size());
@@ -128,6 +135,15 @@ class Yolo : public Family {
   void Letterbox(const at::Tensor& pixels, const Input& input, ops::Placement* placement,
                  const at::Tensor& target) const {
     ops::Letterbox(placement, pixels, MappingOf(input).window, color_ == Color::kBgr, target);
+  }
+
+  std::vector<Reading> ReadOriented(const at::Tensor& output, Inputs inputs) const {
+    const auto read = head_.gives_rows() ? ReadOrientedRows : ReadOrientedAnchors;
+    std::vector<Reading> readings(inputs.size());
+    for (int64_t i = 0; i < std::ssize(inputs); ++i) {
+      readings[i].found = read(output[i], inputs[i]->params, MappingOf(*inputs[i]));
+    }
+    return readings;
   }
 
   // Each kind of channel is a tensor of its own, or the centres would drown the others.

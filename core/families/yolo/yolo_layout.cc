@@ -1,4 +1,4 @@
-#include "core/families/yolo_layout.h"
+#include "core/families/yolo/yolo_layout.h"
 
 #include <ATen/TensorOperators.h>
 
@@ -35,6 +35,11 @@ bool CountClasses(const at::Tensor& channels, YoloHead& head) {
   if (width < 1) return false;
   const int scores = LeadingProbabilities(channels.slice(0, 4, 4 + objectness + width));
   if (head.classes > 0) return head.classes == width && scores == objectness + width;
+
+  if (head.oriented) {
+    head.classes = width;
+    return scores == objectness + width;
+  }
 
   // With no metadata, whatever follows the probabilities can only be keypoints.
   head.classes = scores - objectness;
@@ -85,9 +90,10 @@ bool HoldsCorners(const at::Tensor& channels) {
 
 // Corners in pixels, and then a score and a class id. RT-DETR's rows hold centres and sizes, in
 // fractions of the image. A head that regresses its sides freely may invert some of its boxes.
-bool HoldsDetections(const at::Tensor& rows) {
+bool HoldsDetections(const at::Tensor& rows, bool oriented) {
   const at::Tensor columns = rows.t();
-  return columns.slice(0, 0, 4).max().item<float>() > 2 && ShareOfOrderedCorners(columns) > 0.5 &&
+  return columns.slice(0, 0, 4).max().item<float>() > 2 &&
+         (oriented || ShareOfOrderedCorners(columns) > 0.5) &&
          LeadingProbabilities(columns.slice(0, 4, 5)) == 1 &&
          columns[5].eq(columns[5].round()).all().item<bool>();
 }
@@ -169,6 +175,29 @@ void ReadDenseLayout(Lineage lineage, bool named, const c10::IValue& output, Yol
   }
 }
 
+// Values cannot tell: on any one image, an angle may stay between 0 and 1, as a class's score does.
+bool IsOriented(const Source& source) {
+  if (!source.metadata.task.empty()) return source.metadata.task == "obb";
+  return source.facts.predicts_angles || source.facts.HasClass("OBB");
+}
+
+void CheckOrientedLayout(const Source& source, const c10::IValue& output, const YoloHead& head) {
+  const bool angle_is_last =
+      head.gives_rows() || !source.metadata.task.empty() || source.facts.returns_angles_last;
+  if (angle_is_last && head.kind != Kind::kAnchorBased && head.extras() == 1) return;
+  RefuseLayout(head, output,
+               "which holds oriented boxes, but not evidently as Ultralytics' OBB head gives them, "
+               "with the angle last. Export the checkpoint with `boxserve-models export`.");
+}
+
+// Rows that are padded with zeros have been through thresholds, which requests must know of.
+void RefuseUnseenNms(const at::Tensor& rows, const c10::IValue& output, const YoloHead& head) {
+  if (head.kind != Kind::kEndToEnd || rows.select(1, 4).ne(0).all().item<bool>()) return;
+  RefuseLayout(head, output,
+               "which has been through NMS whose thresholds cannot be read. Export it without "
+               "`nms=True`, or with `boxserve-models export`.");
+}
+
 }  // namespace
 
 void ReadYoloLayout(const Source& source, const ModelConfig& config, bool named,
@@ -181,6 +210,7 @@ void ReadYoloLayout(const Source& source, const ModelConfig& config, bool named,
   head.keypoint_count = source.metadata.keypoint_count;
   head.keypoint_values = source.metadata.keypoint_values;
   head.classes = static_cast<int>(source.metadata.labels.size());
+  head.oriented = IsOriented(source);
 
   const at::Tensor first = tensors[0][0];
   const Lineage lineage = LineageOf(source.facts);
@@ -188,8 +218,9 @@ void ReadYoloLayout(const Source& source, const ModelConfig& config, bool named,
   if (selects && first.size(1) == 6 + head.extras()) {
     head.kind = source.facts.calls_nms ? Kind::kBuiltInNms : Kind::kEndToEnd;
     head.rows = static_cast<int>(first.size(0));
+    if (head.oriented) RefuseUnseenNms(first, output, head);
     // After NMS, a grey image leaves no rows to go by.
-    if (head.kind == Kind::kEndToEnd && !HoldsDetections(first)) {
+    if (head.kind == Kind::kEndToEnd && !HoldsDetections(first, head.oriented)) {
       RefuseLayout(head, output,
                    "whose rows are not the corners in pixels, score and class that an end-to-end "
                    "YOLO gives. RT-DETR is not served.");
@@ -197,6 +228,8 @@ void ReadYoloLayout(const Source& source, const ModelConfig& config, bool named,
   } else {
     ReadDenseLayout(lineage, named, output, head);
   }
+
+  if (head.oriented) CheckOrientedLayout(source, output, head);
 
   if (config.scoring && head.kind != Kind::kAnchorBased) {
     RefuseModel("This model has no objectness, so `scoring` does not apply. Remove it.");
