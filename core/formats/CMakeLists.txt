@@ -17,6 +17,7 @@ boxserve_layer(formats
   SOURCES
     metadata.cc
     model_file.cc
+    oriented_facts.cc
     source.cc
     onnx/description.cc
     onnx/external_data.cc
