@@ -1,5 +1,6 @@
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(OpenSSL REQUIRED)
 
 # boxserve_layer(NAME SOURCES file... [USES layer...] [LIBRARIES target...])
 # Defines boxserve_NAME, the one target of the folder core/NAME. Its sources compile as one unit.
@@ -33,9 +34,10 @@ add_subdirectory(ladder)
 add_subdirectory(serving)
 add_subdirectory(settings)
 add_subdirectory(repository)
+add_subdirectory(calibration)
 add_subdirectory(tiling)
 add_subdirectory(engine)
 
 # Whatever links this must also link a definition of FindAccelerators, such as boxserve_accelerator.
 add_library(boxserve_core INTERFACE)
-target_link_libraries(boxserve_core INTERFACE boxserve_engine boxserve_serving)
+target_link_libraries(boxserve_core INTERFACE boxserve_calibration boxserve_engine boxserve_serving)

@@ -27,7 +27,7 @@ set(serving
   http/router.cc http/routes.cc address.cc credentials.cc files.cc log_queue.cc metrics.cc
   pipeline.cc process.cc serve.cc signals.cc tls.cc token.cc translate.cc units.cc upload_gate.cc)
 set(commands
-  cli/bench.cc cli/check.cc cli/describe.cc cli/detect.cc cli/detector.cc cli/flags.cc
+  cli/bench.cc cli/calibrate.cc cli/check.cc cli/describe.cc cli/detect.cc cli/detector.cc cli/flags.cc
   cli/grpc_client.cc cli/image_files.cc cli/table.cc cli/values.cc)
 
 # main() is in the library, so that the tests can link it with simulated devices.

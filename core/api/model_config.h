@@ -1,9 +1,11 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "core/api/calibration.h"
 #include "core/api/precision.h"
 #include "core/api/size.h"
 
@@ -30,6 +32,9 @@ struct ModelConfig {
   std::optional<Precision> precision;
   std::optional<int> max_batch;
   std::optional<Scoring> scoring;
+
+  // Not from the YAML. It is called only for int8, while the model loads, and throws Error.
+  std::function<Calibration()> read_calibration;
 };
 
 }  // namespace boxserve

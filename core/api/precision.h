@@ -7,10 +7,10 @@ namespace boxserve {
 
 // Handle it with a `switch` that has no default, so that the compiler finds each place that a new
 // one needs.
-enum class Precision { kBf16, kFp16, kFp32, kTf32 };
+enum class Precision { kBf16, kFp16, kFp32, kTf32, kInt8 };
 
 inline constexpr std::array kPrecisions = {Precision::kFp32, Precision::kTf32, Precision::kFp16,
-                                           Precision::kBf16};
+                                           Precision::kBf16, Precision::kInt8};
 
 constexpr std::string_view Name(Precision precision) {
   switch (precision) {
@@ -18,6 +18,7 @@ constexpr std::string_view Name(Precision precision) {
     case Precision::kFp16: return "fp16";
     case Precision::kFp32: return "fp32";
     case Precision::kTf32: return "tf32";
+    case Precision::kInt8: return "int8";
   }
   return "unknown";
 }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <climits>
 #include <charconv>
 #include <ranges>
 #include <vector>
@@ -29,6 +30,7 @@ Capability FirstWith(Precision precision) {
     case Precision::kFp16: return {5, 3};
     case Precision::kBf16:
     case Precision::kTf32: return {8, 0};
+    case Precision::kInt8: return {INT_MAX, 0};  // Only our CPU kernels have it.
   }
   return {};
 }
@@ -73,7 +75,8 @@ DeviceInfo DescribeGpu(int index, std::string_view name, Capability capability,
 
 bool UsesTensorCores(Capability capability, Precision precision) {
   switch (precision) {
-    case Precision::kFp32: return false;
+    case Precision::kFp32:
+    case Precision::kInt8: return false;
     case Precision::kFp16: return capability >= Capability{7, 0};
     case Precision::kBf16:
     case Precision::kTf32: return capability >= Capability{8, 0};

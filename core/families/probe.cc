@@ -99,7 +99,8 @@ double Tolerance(Precision precision) {
     case Precision::kFp32: return 0.0005;
     case Precision::kTf32: return 0.1;  // A GPU may truncate to it, where fp16 is always rounded.
     case Precision::kFp16: return 0.05;
-    case Precision::kBf16: return 0.4;
+    case Precision::kBf16:
+    case Precision::kInt8: return 0.4;
   }
   return 0;
 }

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/api/calibration.h"
 #include "core/formats/metadata.h"
 #include "core/network/network.h"
 
@@ -56,6 +57,9 @@ struct GraphFacts {
 
   // How many classes its last softmax is over, if the layer before it has constant weights.
   std::optional<int> softmax_classes;
+
+  // The layers that a statically quantised file runs in integers, with the ranges that it gives.
+  Calibration int8_layers;
 
   // The Python classes that it was built from, and their modules, such as "Detect" and
   // "ultralytics.nn.modules.head". A file that was frozen before it was saved keeps only its root.

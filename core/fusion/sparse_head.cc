@@ -21,7 +21,8 @@ int Channels(const Branch& branch) {
 
 float Sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
 
-float MeanOfSoftmax(const float* logits, int bins) {
+float Distance(const float* logits, int bins) {
+  if (bins == 1) return *logits;
   const float top = *std::max_element(logits, logits + bins);
   float total = 0;
   float moment = 0;
@@ -51,16 +52,17 @@ class LevelRun {
 
   bool Passes(int64_t pixel) const { return passing_.empty() || passing_[pixel] != 0; }
 
-  void Decode(int64_t pixel, float stride, int keypoint_size, float* to) const {
+  void Decode(int64_t pixel, float stride, const SparseHead& head, float* to) const {
+    const int keypoint_size = head.keypoint_size;
     const conv::Position cell = conv::Position::Of(pixel, features_.extent);
     const std::array corner = {static_cast<float>(cell.x), static_cast<float>(cell.y)};
     const int bins = box_.channels / 4;
     for (int axis = 0; axis < 2; ++axis) {
       const float* sides = box_.Pixel(pixel) + axis * bins;
-      const float low = corner[axis] + 0.5F - MeanOfSoftmax(sides, bins);
-      const float high = corner[axis] + 0.5F + MeanOfSoftmax(sides + 2 * bins, bins);
-      to[axis] = (low + high) / 2 * stride;
-      to[axis + 2] = (high - low) * stride;
+      const float low = corner[axis] + 0.5F - Distance(sides, bins);
+      const float high = corner[axis] + 0.5F + Distance(sides + 2 * bins, bins);
+      to[axis] = (head.gives_corners ? low : (low + high) / 2) * stride;
+      to[axis + 2] = (head.gives_corners ? high : high - low) * stride;
     }
     const float* logits = scores_.Pixel(pixel);
     to = std::transform(logits, logits + scores_.channels, to + 4, Sigmoid);
@@ -70,7 +72,8 @@ class LevelRun {
         to[i] = value;
       } else {
         const int axis = i % keypoint_size;
-        to[i] = axis < 2 ? (value * 2 + corner[axis]) * stride : Sigmoid(value);
+        const float offset = bins == 1 ? value + 0.5F : value * 2;  // YOLO26 counts from the centre.
+        to[i] = axis < 2 ? (offset + corner[axis]) * stride : Sigmoid(value);
       }
     }
   }
@@ -154,12 +157,12 @@ SparseHead::Result SparseHead::Run(std::span<const FeatureMap> features, int ima
       if (!run.Passes(pixel)) continue;
       std::vector<float>& image = columns[conv::Position::Of(pixel, extent).image];
       image.resize(image.size() + rows);
-      run.Decode(pixel, stride, keypoint_size, &image[image.size() - rows]);
+      run.Decode(pixel, stride, *this, &image[image.size() - rows]);
       if (oriented) run.Turn(pixel, stride, std::span(image).last(rows));
     }
   }
 
-  Result result = {.rows = rows, .anchors = 1};
+  Result result = {.rows = rows, .anchors = least_anchors};
   for (const auto& image : columns) {
     result.anchors = std::max(result.anchors, std::ssize(image) / rows);
   }

@@ -8,7 +8,7 @@
 
 namespace boxserve::fusion {
 
-// The anchor-free head of YOLOv8 and YOLO11. It computes the class scores everywhere, and the other
+// The anchor-free head of YOLOs from v8 on. It computes the class scores everywhere, and the other
 // branches only around the anchors whose score may pass, which in most photos are one in a hundred.
 struct SparseHead {
   struct Layer {
@@ -18,7 +18,9 @@ struct SparseHead {
   using Branch = std::vector<Layer>;
 
   struct Level {
-    Branch box;  // For each of the four sides, the logits of its distance being 0, 1, 2... cells.
+    // For each of the four sides, the logits of its distance being 0, 1, 2... cells. With only four
+    // channels, as in YOLO26, they are the distances.
+    Branch box;
     Branch scores;
     Branch extras;  // Mask coefficients, keypoints or an angle; may be empty.
   };
@@ -37,6 +39,8 @@ struct SparseHead {
   int64_t PackedBytes() const;
 
   std::vector<Level> levels;
+  bool gives_corners = false;  // In place of centre and size.
+  int least_anchors = 1;       // The result is padded to as many.
   int keypoint_size = 0;  // 2 or 3 (with visibility); 0 passes the extras on as they are.
   bool oriented = false;  // The one extra is the logit of an angle, by which the sides are turned.
 };

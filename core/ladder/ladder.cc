@@ -15,6 +15,7 @@ std::optional<Precision> NextSafer(Precision precision) {
   switch (precision) {
     case Precision::kBf16: return Precision::kFp16;
     case Precision::kFp16:
+    case Precision::kInt8:
     case Precision::kTf32: return Precision::kFp32;
     case Precision::kFp32: return std::nullopt;
   }

@@ -2,9 +2,11 @@ boxserve_layer(network
   SOURCES
     exported_operators.cc
     function_nodes.cc
-    fuse_convolutions.cc
-    fuse_yolo_head.cc
-    fused_nodes.cc
+    fuse/convolutions.cc
+    fuse/fused_nodes.cc
+    fuse/layer_packer.cc
+    fuse/linear_layers.cc
+    fuse/yolo_head.cc
     graph_nodes.cc
     interpreter.cc
     memory_cap.cc

@@ -179,7 +179,8 @@ void SetPrecision(GraphPtr& graph, Precision precision) {
   ResetCudnnArguments(*graph);
   const NodeSet layers = InnerLayers(*graph);
   switch (precision) {
-    case Precision::kFp32: break;
+    case Precision::kFp32:
+    case Precision::kInt8: break;
     case Precision::kTf32:
       for (jit::Node* node : AllNodes(graph->block())) {
         if (layers.contains(node)) AllowTf32(node);

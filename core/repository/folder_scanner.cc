@@ -6,6 +6,7 @@
 #include "core/base/log.h"
 #include "core/base/strings.h"
 #include "core/base/text.h"
+#include "core/settings/calibration_file.h"
 
 namespace boxserve {
 namespace {
@@ -81,7 +82,7 @@ void FilesVersion::AddNamed(const fs::path& file) {
 }
 
 FilesVersion VersionOf(const ModelFiles& files, const NamedFiles& named) {
-  FilesVersion version = {FileStamp(files.model) + FileStamp(files.yaml) + FileStamp(files.rival_yaml)};
+  FilesVersion version = {FileStamp(files.model) + FileStamp(files.yaml) + FileStamp(files.rival_yaml) + FileStamp(CalibrationFileOf(files.model))};
   for (const fs::path& file : named) version.AddNamed(file);
   return version;
 }

@@ -20,7 +20,7 @@ using NamedFiles = std::vector<std::filesystem::path>;
 struct FilesVersion {
   void AddNamed(const std::filesystem::path& file);
 
-  std::string stamp;  // Of the model's file and its YAML.
+  std::string stamp;  // Of the model's file, its YAML and its calibration.
   NamedFiles named;
   std::string named_stamp;
 

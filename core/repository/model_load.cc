@@ -2,6 +2,8 @@
 
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/repository/digest.h"
+#include "core/settings/calibration_file.h"
 #include "core/settings/model_yaml.h"
 
 namespace boxserve {
@@ -10,29 +12,21 @@ namespace {
 // Requests may be waiting, and should not fail because the file was swapped at that moment.
 constexpr int kMostReads = 3;
 
-ModelConfig ReadConfig(const std::string& name, const ModelFiles& files,
-                       std::filesystem::path& labels_file) {
-  RequireOneYaml(files);
-  ModelConfig config = files.yaml.empty() ? ModelConfig() : ReadModelYaml(files.yaml, labels_file);
-  for (const auto& unread : files.unread_yamls) {
-    if (unread == labels_file) continue;
-    log::Warning("Model {} does not read {}. To use it, make it the model's only YAML, {}.",
-                 Quoted(name), Quoted(unread.filename().native()), Quoted(name + ".yaml"));
-  }
-  return config;
-}
-
 LoadResult LoadOnce(Runtime& runtime, const std::string& name, const ModelFiles& files,
                     const std::stop_token& stop) {
   // Stamps come before reads, so that the next scan sees a change made in between.
   FilesVersion version = VersionOf(files, {});
   LoadResult result;
-  for (const auto& weights : runtime.WeightFiles(files.model)) version.AddNamed(weights);
+  const NamedFiles weights = runtime.WeightFiles(files.model);
+  for (const auto& file : weights) version.AddNamed(file);
   std::filesystem::path labels_file;
   std::optional<ModelConfig> config;
   try {
-    config = ReadConfig(name, files, labels_file);
+    config = ReadModelConfig(name, files, labels_file);
     version.AddNamed(labels_file);
+    config->read_calibration = [&] {
+      return ReadCalibration(files.model, ModelDigest(files.model, weights, stop));
+    };
     result.model = runtime.Load(name, files.model, *config, stop);
   } catch (const std::exception& error) {
     result.error = ValidUtf8(error.what());
@@ -43,6 +37,18 @@ LoadResult LoadOnce(Runtime& runtime, const std::string& name, const ModelFiles&
 }
 
 }  // namespace
+
+ModelConfig ReadModelConfig(const std::string& name, const ModelFiles& files,
+                       std::filesystem::path& labels_file) {
+  RequireOneYaml(files);
+  ModelConfig config = files.yaml.empty() ? ModelConfig() : ReadModelYaml(files.yaml, labels_file);
+  for (const auto& unread : files.unread_yamls) {
+    if (unread == labels_file) continue;
+    log::Warning("Model {} does not read {}. To use it, make it the model's only YAML, {}.",
+                 Quoted(name), Quoted(unread.filename().native()), Quoted(name + ".yaml"));
+  }
+  return config;
+}
 
 LoadResult LoadModel(Runtime& runtime, const std::string& name, const ModelFiles& files,
                      const std::stop_token& stop) {

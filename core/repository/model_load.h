@@ -15,6 +15,10 @@ struct LoadResult {
   std::optional<FilesVersion> version;  // What it read, unless it never came back.
 };
 
+// Sets `labels_file` to the one that the YAML names, even if it then throws Error.
+ModelConfig ReadModelConfig(const std::string& name, const ModelFiles& files,
+                            std::filesystem::path& labels_file);
+
 // Reads a model's YAML and has the runtime load it, which may hang. Never throws.
 LoadResult LoadModel(Runtime& runtime, const std::string& name, const ModelFiles& files,
                      const std::stop_token& stop);

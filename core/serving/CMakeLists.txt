@@ -1,6 +1,7 @@
 boxserve_layer(serving
   SOURCES
     cpu_executor.cc
+    cpu_fusions.cc
     cpu_threads.cc
     device_set.cc
     gpu.cc

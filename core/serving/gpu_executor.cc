@@ -2,38 +2,18 @@
 
 #include <ATen/core/ivalue.h>
 
-#include <cmath>
-
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/devices/classify_fault.h"
 #include "core/network/rewrites.h"
 #include "core/serving/operator_placement.h"
+#include "core/serving/tuning.h"
 
 namespace boxserve {
 namespace {
 
 // Besides the probe's own: a phone held upright, video, and a square.
 constexpr std::array<Size, 3> kUsualSizes = {{{480, 640}, {640, 360}, {640, 640}}};
-
-// Returns the deviation of a GPU's results from the CPU's, or throws if it is too large.
-double RequireAgreement(Sample found, Sample expected, Precision precision) {
-  // Scores after a threshold can flip on rounding alone, so they count only if nothing else can.
-  if (!expected.dense.empty() || !expected.taps.empty()) {
-    found.best_scores = expected.best_scores = {};
-  }
-  const std::optional<double> deviation = Deviation(found, expected);
-  if (deviation && *deviation <= Tolerance(precision)) return *deviation;
-
-  std::string problem = "the model gives nothing to check its results by";
-  if (deviation && std::isinf(*deviation)) {
-    problem = fmt::format("{} gives NaN or infinity", Name(precision));
-  } else if (deviation) {
-    problem = fmt::format("{} strays from the CPU's fp32 by {:.2g}, where {} is allowed",
-                          Name(precision), *deviation, Tolerance(precision));
-  }
-  throw FaultError({FaultKind::kWrongResult, problem});
-}
 
 // What a model and its executor share.
 struct Site {
@@ -174,6 +154,9 @@ class GpuExecutor final : public Executor {
   explicit GpuExecutor(Site site) : site_(std::move(site)) {}
 
   std::shared_ptr<PlacedModel> Place(const Plan& plan, std::stop_token stop) override {
+    if (plan.precision == Precision::kInt8) {
+      throw FaultError({FaultKind::kNoPrecision, "int8 is for the CPU; a GPU gains from fp16"});
+    }
     if (!site_.gpu.Has(plan.precision)) {
       throw FaultError({FaultKind::kNoPrecision,
                         fmt::format("a GPU of compute capability {} has no {}",

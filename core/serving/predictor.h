@@ -32,6 +32,7 @@ struct Predictor {
   std::shared_ptr<const Network> network;
   Accelerator* accelerator = nullptr;  // Null for the CPU.
   bool channels_last = false;
+  bool has_sparse_head = false;
 };
 
 // A batch of `count` that takes two probes in turn.

@@ -4,6 +4,7 @@
 
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/devices/classify_fault.h"
 #include "core/serving/cpu_executor.h"
 #include "core/serving/cpu_threads.h"
 #include "core/serving/gpu_executor.h"
@@ -14,6 +15,15 @@ namespace {
 // On a CPU a batch is no faster than its images side by side, and makes each wait for all.
 constexpr int kDefaultCpuBatch = 1;
 constexpr int kDefaultGpuBatch = 8;
+
+Calibration CalibrationFor(const ModelConfig& config, const Tuned& tuned) {
+  try {
+    return config.read_calibration();
+  } catch (const Error&) {
+    if (tuned.own_scales.empty()) throw;
+    return tuned.own_scales;
+  }
+}
 
 }  // namespace
 
@@ -27,11 +37,12 @@ TorchModel::TorchModel(std::string name, const std::filesystem::path& file,
   const DeviceSet::Selection selection = context.devices.Select(name_, config.devices);
   cpu_wanted_ = selection.cpu;
   standing_steps_ = selection.skipped;
-  if (selection.gpus.empty() && config.precision.value_or(Precision::kFp32) != Precision::kFp32) {
-    standing_steps_.push_back({FallbackKind::kPrecisionLowered, "cpu",
-                               std::string(Name(*config.precision)),
-                               "the CPU runs models in fp32"});
-    policy_.Take(name_, standing_steps_.back());
+  const Precision precision = config.precision.value_or(context.options.precision);
+  Precision cpu_precision = Precision::kFp32;
+  if (precision == Precision::kInt8 && (cpu_wanted_ || selection.gpus.empty())) {
+    cpu_precision = TryInt8(config, tuned, stop);
+  } else if (selection.gpus.empty() && config.precision.value_or(cpu_precision) != cpu_precision) {
+    StepToFp32OnCpu(precision, "the CPU runs models in fp32 or int8");
   }
 
   const int asked = config.max_batch.value_or(context.options.max_batch);
@@ -43,11 +54,11 @@ TorchModel::TorchModel(std::string name, const std::filesystem::path& file,
   memory_bytes_ = tuned.cpu.network->MemoryBytes();
   cpu_ = std::make_unique<Replica>(
       name_, MakeCpuExecutor(tuned.cpu),
-      Ladder::Options{.device = "cpu", .max_batch = asked > 0 ? limit.size : kDefaultCpuBatch},
+      Ladder::Options{.device = "cpu", .precision = cpu_precision, .max_batch = asked > 0 ? limit.size : kDefaultCpuBatch},
       policy_, stop);
   if (selection.gpus.empty()) return;
   AddGpuReplicas(selection.gpus, std::move(tuned),
-                 {.precision = config.precision.value_or(context.options.precision),
+                 {.precision = precision,
                   .max_batch = limit.size,
                   .cool_down = context.options.gpu_retry_interval},
                  context, stop);
@@ -65,12 +76,30 @@ Tuned TorchModel::Load(const std::filesystem::path& file, const ModelConfig& con
   return tuned;
 }
 
+void TorchModel::StepToFp32OnCpu(Precision from, std::string reason) {
+  standing_steps_.push_back(
+      {FallbackKind::kPrecisionLowered, "cpu", std::string(Name(from)), std::move(reason)});
+  policy_.Take(name_, standing_steps_.back());
+}
+
+Precision TorchModel::TryInt8(const ModelConfig& config, Tuned& tuned, const std::stop_token& stop) {
+  try {
+    auto [predictor, note] = InInt8(tuned, CalibrationFor(config, tuned), stop);
+    tuned.cpu = std::move(predictor);
+    spec_.notes.push_back(std::move(note));
+    return Precision::kInt8;
+  } catch (const std::exception& error) {
+    StepToFp32OnCpu(Precision::kInt8, ClassifyFault(error).reason);
+    return Precision::kFp32;
+  }
+}
+
 void TorchModel::AddGpuReplicas(const std::vector<int>& gpus, Tuned tuned, Ladder::Options options,
                                 const Context& context, const std::stop_token& stop) {
   const auto blueprint = std::make_shared<GpuBlueprint>(name_, tuned.portable);
   blueprint->references[0] = std::move(tuned.reference);
   if (options.max_batch > 1) {
-    blueprint->references[1] = tuned.cpu.SampleOf(tuned.cpu.Probe(1), {.stop = stop});
+    blueprint->references[1] = tuned.portable.SampleOf(tuned.portable.Probe(1), {.stop = stop});
   }
   memory_bytes_ += tuned.portable.network->MemoryBytes();
   for (const int device : gpus) {

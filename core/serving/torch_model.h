@@ -38,6 +38,9 @@ class TorchModel : public Model {
  private:
   Tuned Load(const std::filesystem::path& file, const ModelConfig& config,
              const std::stop_token& stop);
+  void StepToFp32OnCpu(Precision from, std::string reason);
+  // Puts `tuned.cpu` in int8, or takes the step to fp32. Returns the precision that it ends in.
+  Precision TryInt8(const ModelConfig& config, Tuned& tuned, const std::stop_token& stop);
   void AddGpuReplicas(const std::vector<int>& gpus, Tuned tuned, Ladder::Options options,
                       const Context& context, const std::stop_token& stop);
   BatchResult RunOnCpu(Inputs inputs, const RunOptions& options);

@@ -3,13 +3,13 @@
 #include <fmt/ranges.h>
 
 #include <array>
+#include <cmath>
 #include <ranges>
 #include <set>
 
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/devices/classify_fault.h"
-#include "core/network/fuse/fuse.h"
 #include "core/network/rewrites.h"
 
 namespace boxserve {
@@ -58,19 +58,21 @@ class Tuner {
         reference_(reference),
         context_(context) {}
 
-  // `apply` may throw a reason of its own to drop the rewrite.
-  void Try(std::string_view rewrite, const std::function<void(Predictor&)>& apply) {
+  // `apply` may throw a reason of its own to drop the rewrite. Returns whether it is kept.
+  bool Try(std::string_view rewrite, const std::function<void(Predictor&)>& apply) {
     try {
       Predictor candidate = best_;
       apply(candidate);
-      if (candidate.network == best_.network) return;
+      if (candidate.network == best_.network) return false;
       Check(candidate);
       best_ = std::move(candidate);
       kept_.emplace_back(rewrite);
+      return true;
     } catch (const std::exception& error) {
       dropped_.push_back(
           fmt::format("The rewrite '{}' is dropped: {}.", rewrite, ClassifyFault(error).reason));
       log::Warning("Model {}: {}", Quoted(name_), dropped_.back());
+      return false;
     }
   }
 
@@ -88,7 +90,10 @@ class Tuner {
 
  private:
   void Check(const Predictor& candidate) const {
-    const auto deviation = Deviation(candidate.SampleOf(candidate.Probe(0), context_), reference_);
+    Sample found = candidate.SampleOf(candidate.Probe(0), context_);
+    // The sparse head of an end-to-end model takes the place of its taps, and is checked by boxes.
+    if (candidate.has_sparse_head) found.taps = reference_.taps;
+    const auto deviation = Deviation(found, reference_);
     if (IsRounding(deviation)) return;
     throw FaultError({FaultKind::kWrongResult,
                       deviation ? fmt::format("its results differ by {:.2g}", *deviation)
@@ -102,14 +107,6 @@ class Tuner {
   std::vector<std::string> kept_;
   std::vector<std::string> dropped_;
 };
-
-// Returns whether `fuse` found anything to change.
-bool Fuse(Predictor& predictor, bool (*fuse)(const GraphPtr&)) {
-  bool changed = false;
-  auto network = predictor.network->Rewritten([&](GraphPtr& graph) { changed = fuse(graph); });
-  if (changed) predictor.network = std::move(network);
-  return changed;
-}
 
 Sample TakeReference(const Predictor& untouched, const RunContext& context) {
   try {
@@ -157,7 +154,7 @@ Tuned Tune(const std::string& name, const Source& source, std::shared_ptr<const 
            const std::stop_token& stop) {
   const RunContext context = {.stop = stop};
   const Predictor untouched = {.family = std::move(family), .network = source.Untouched()};
-  Tuned tuned = {.reference = TakeReference(untouched, context)};
+  Tuned tuned = {.reference = TakeReference(untouched, context), .own_scales = source.facts.int8_layers};
 
   Tuner tuner(name, untouched, tuned.reference, context);
   tuner.Try("frozen", [&](Predictor& predictor) { predictor.network = source.Frozen(); });
@@ -177,16 +174,43 @@ Tuned Tune(const std::string& name, const Source& source, std::shared_ptr<const 
   });
   tuned.portable = tuner.best();
 
-  tuner.Try("sparse YOLO head", [&](Predictor& predictor) {
-    const bool fused = Fuse(predictor, fusion::FuseYoloHead);
-    if (!fused || AgreeWhenSparse(predictor, tuned.portable, context)) return;
-    throw FaultError({FaultKind::kWrongResult, "it finds other boxes above a threshold"});
-  });
-  tuner.Try("fused convolutions",
-            [](Predictor& predictor) { Fuse(predictor, fusion::FuseConvolutions); });
+  fusion::LayerPacker packer;
+  for (const auto& [fusion, title] : {std::pair(Fusion::kSparseHead, "sparse YOLO head"),
+                                      std::pair(Fusion::kConvolutions, "fused convolutions"),
+                                      std::pair(Fusion::kLinearLayers, "packed linear layers")}) {
+    // After its own NMS, a model leaves the probe no boxes to check a sparse head by.
+    if (fusion == Fusion::kSparseHead && source.facts.calls_nms) continue;
+    const bool kept = tuner.Try(title, [&](Predictor& predictor) {
+      const auto before = predictor.network;
+      predictor = Fused(predictor, std::array{fusion}, packer);
+      const bool lacks_taps = predictor.has_sparse_head && !tuned.reference.taps.empty();
+      const bool by_boxes = fusion == Fusion::kSparseHead || lacks_taps;
+      if (predictor.network == before || !by_boxes || AgreeWhenSparse(predictor, tuned.portable, context)) return;
+      throw FaultError({FaultKind::kWrongResult, "it finds other boxes above a threshold"});
+    });
+    if (kept) tuned.fusions.push_back(fusion);
+  }
   tuned.cpu = tuner.best();
   tuned.notes = tuner.Notes();
   return tuned;
+}
+
+double RequireAgreement(Sample found, Sample expected, Precision precision) {
+  // Scores after a threshold can flip on rounding alone, so they count only if nothing else can.
+  if (!expected.dense.empty() || !expected.taps.empty()) {
+    found.best_scores = expected.best_scores = {};
+  }
+  const std::optional<double> deviation = Deviation(found, expected);
+  if (deviation && *deviation <= Tolerance(precision)) return *deviation;
+
+  std::string problem = "the model gives nothing to check its results by";
+  if (deviation && std::isinf(*deviation)) {
+    problem = fmt::format("{} gives NaN or infinity", Name(precision));
+  } else if (deviation) {
+    problem = fmt::format("{} strays from the CPU's fp32 by {:.2g}, where {} is allowed",
+                          Name(precision), *deviation, Tolerance(precision));
+  }
+  throw FaultError({FaultKind::kWrongResult, problem});
 }
 
 BatchLimit FindBatchLimit(const Predictor& predictor, int wanted, const std::stop_token& stop) {

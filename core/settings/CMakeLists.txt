@@ -3,6 +3,6 @@ find_package(yaml-cpp REQUIRED)
 find_library(ICONV_LIBRARY iconv REQUIRED)
 
 boxserve_layer(settings
-  SOURCES label_cells.cc label_lines.cc label_list.cc labels.cc model_yaml.cc text_file.cc
+  SOURCES calibration_file.cc label_cells.cc label_lines.cc label_list.cc labels.cc model_yaml.cc text_file.cc
     yaml_values.cc
-  USES api LIBRARIES yaml-cpp::yaml-cpp ${ICONV_LIBRARY})
+  USES api LIBRARIES nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp ${ICONV_LIBRARY})

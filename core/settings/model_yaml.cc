@@ -66,7 +66,7 @@ Precision PrecisionOf(const YAML::Node& value) {
   for (const Precision precision : kPrecisions) {
     if (Word(value) == Name(precision)) return precision;
   }
-  Expected("fp32, tf32, fp16 or bf16", value);
+  Expected("fp32, tf32, fp16, bf16 or int8", value);
 }
 
 std::vector<std::string> DevicesOf(const YAML::Node& value) {

@@ -63,10 +63,16 @@ struct DescribeOptions {
   bool json = false;
 };
 
+struct CalibrateOptions {
+  std::filesystem::path model;
+  std::vector<std::filesystem::path> photos;  // Files and folders.
+};
+
 int Detect(const DetectOptions& options);
 int Bench(const BenchOptions& options);
 int Check(const CheckOptions& options);
 int Inspect(const DescribeOptions& options);
 int Doctor(const DescribeOptions& options);
+int CalibrateModel(const CalibrateOptions& options);
 
 }  // namespace boxserve::cli

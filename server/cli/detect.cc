@@ -11,6 +11,7 @@
 #include "server/cli/detector.h"
 #include "server/cli/draw.h"
 #include "server/cli/image_files.h"
+#include "server/cli/progress_bar.h"
 #include "server/cli/json.h"
 #include "server/cli/table.h"
 #include "server/files.h"
@@ -21,33 +22,6 @@ namespace {
 // Enough that reading and decoding overlap with the network's work.
 constexpr size_t kImagesInFlight = 4;
 constexpr int kMostOverloadRetries = 100;
-
-// One line at the foot of a terminal. It shows nothing elsewhere, or for a single image.
-class ProgressBar {
- public:
-  explicit ProgressBar(size_t total)
-      : total_(total), visible_(total > 1 && isatty(STDERR_FILENO) == 1) {}
-  ~ProgressBar() { Hide(); }
-
-  void Show(size_t done) const {
-    if (!visible_) return;
-    constexpr size_t kWidth = 30;
-    const double seconds = std::chrono::duration<double>(Clock::now() - started_).count();
-    const std::string left =
-        done == 0 ? "" : fmt::format(", {:.0f} s left", seconds / done * (total_ - done));
-    fmt::print(stderr, "\r\x1b[K[{:-<{}}] {}/{}{}", std::string(kWidth * done / total_, '#'),
-               kWidth, done, total_, left);
-  }
-
-  void Hide() const {
-    if (visible_) std::fputs("\r\x1b[K", stderr);
-  }
-
- private:
-  size_t total_;
-  bool visible_;
-  Clock::time_point started_ = Clock::now();
-};
 
 Reply Failure(const Error& error) { return ToProto(Outcome{.result = error}); }
 

@@ -47,8 +47,9 @@ void AddDeviceFlags(Command& command, EngineOptions& engine) {
            Choice(device.precision, {{"fp32", Precision::kFp32},
                                      {"tf32", Precision::kTf32},
                                      {"fp16", Precision::kFp16},
-                                     {"bf16", Precision::kBf16}}),
-           "Arithmetic on GPUs")
+                                     {"bf16", Precision::kBf16},
+                                     {"int8", Precision::kInt8}}),
+           "Arithmetic on GPUs; or int8, on the CPU")
       .Add("--threads", Integer(device.threads, 0, 1024),
            "CPU threads for all models together; 0 follows the CPU quota")
       .Add("--gpu-memory-limit", Bytes(device.gpu_memory_limit_bytes, 0),
@@ -278,6 +279,15 @@ Command InspectCommand() {
   return Finish(std::move(command), options, Inspect);
 }
 
+Command CalibrateCommand() {
+  const auto options = std::make_shared<CalibrateOptions>();
+  Command command{"calibrate", "Measure a model on your photos, so that it can run in int8"};
+  Group(command, "Model", Group::kCommandLine)
+      .Add("file", Path(options->model, "FILE"), "A TorchScript or ONNX file")
+      .Add("photos", Paths(options->photos, "PATH"), "A few dozen photos, or folders of them");
+  return Finish(std::move(command), options, CalibrateModel);
+}
+
 Command DoctorCommand() {
   const auto options = std::make_shared<DescribeOptions>();
   Command command{"doctor", "Test the devices, and say what falls back and what to do about it"};
@@ -291,7 +301,7 @@ Command DoctorCommand() {
 
 std::vector<Command> Commands() {
   return {ServeCommand(),  DetectCommand(), InspectCommand(),
-          DoctorCommand(), BenchCommand(),  CheckCommand()};
+          DoctorCommand(), BenchCommand(),  CheckCommand(), CalibrateCommand()};
 }
 
 }  // namespace boxserve::cli

@@ -1,4 +1,5 @@
 find_package(fmt REQUIRED)
+find_package(OpenSSL REQUIRED)
 find_package(yaml-cpp REQUIRED)
 
 add_subdirectory(devices)
@@ -13,7 +14,7 @@ boxserve_sources_of(engine_sources
 set(cases engine/engine_test.cc engine/on_demand_test.cc engine/reload_test.cc engine/stall_test.cc
   scheduling/batcher_test.cc)
 boxserve_test(engine_test SANITIZE thread SOURCES ${cases} ${engine_sources}
-  LIBRARIES boxserve_settings boxserve_image PkgConfig::ZIP_LIBRARY)
+  LIBRARIES boxserve_settings boxserve_image OpenSSL::Crypto PkgConfig::ZIP_LIBRARY)
 boxserve_compile_together(engine_test engine ${engine_sources})
 boxserve_compile_together(engine_test cases ${cases})
 
@@ -26,6 +27,6 @@ set(cases families/geometry_test.cc repository/files_test.cc settings/labels_tes
   families/oriented_nms_test.cc tiling/oriented_test.cc tiling/tiling_test.cc)
 boxserve_test(model_files_test SANITIZE address,undefined
   SOURCES ${cases} ${tested} ${settings_sources}
-  LIBRARIES fmt::fmt yaml-cpp::yaml-cpp ${ICONV_LIBRARY} PkgConfig::ZIP_LIBRARY)
+  LIBRARIES fmt::fmt nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp ${ICONV_LIBRARY} PkgConfig::ZIP_LIBRARY)
 boxserve_compile_together(model_files_test settings ${settings_sources})
 boxserve_compile_together(model_files_test cases ${cases})

@@ -7,6 +7,7 @@
 #include "core/base/fault.h"
 #include "core/base/text.h"
 #include "core/formats/onnx/graph_writer.h"
+#include "core/network/fuse/layer_packer.h"
 
 namespace boxserve::onnx {
 namespace {
@@ -40,7 +41,20 @@ std::optional<double> ScalarIn(std::span<const Symbol> inputs, size_t index) {
   return value.item<double>();
 }
 
+void NoteInt8Layer(const Node& node, at::Tensor weights, GraphFacts& facts) {
+  const bool is_linear = (node.op == "MatMul" || node.op == "Gemm") && weights.dim() == 2;
+  if (!is_linear && (node.op != "Conv" || weights.dim() != 4)) return;
+  if (is_linear && !node.Flag("transB")) weights = weights.t();
+  const auto for_each_channel = [&](float value) { return std::vector(weights.size(1), value); };
+  facts.int8_layers.push_back({fusion::KeyOf(weights.to(at::kFloat)),
+                               for_each_channel(node.input_range->first),
+                               for_each_channel(node.input_range->second)});
+}
+
 void NoteFacts(const Node& node, std::span<const Symbol> inputs, GraphFacts& facts) {
+  if (node.input_range && inputs.size() > 1 && inputs[1].constant.defined()) {
+    NoteInt8Layer(node, inputs[1].constant, facts);
+  }
   const bool suppresses = node.op == "NonMaxSuppression";
   facts.calls_top_k |= node.op == "TopK";
   facts.calls_roi_align |= node.op == "RoiAlign";

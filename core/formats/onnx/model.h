@@ -81,6 +81,7 @@ struct Node {
   std::map<std::string, Attribute, std::less<>> attributes;
   std::string name;
   int opset = kNewestOpset;
+  std::optional<std::pair<float, float>> input_range;  // That its first input was quantised to.
 };
 
 struct Port {

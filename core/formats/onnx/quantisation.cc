@@ -112,7 +112,14 @@ class Unrounder {
     const std::optional<Grid> grid = GridOf(quantise);
     const auto ends = grid ? EndsOf(quantise, *grid) : std::nullopt;
     if (!ends) return false;
-    for (Node* end : *ends) Become(*end, "Identity", {end->inputs[0]});
+    for (Node* end : *ends) {
+      Become(*end, "Identity", {end->inputs[0]});
+      for (Node* reader : readers_[end->outputs.at(0)]) {
+        if (reader->HasInput(0) && reader->inputs[0] == end->outputs[0]) {
+          reader->input_range = {grid->lowest(), grid->highest()};
+        }
+      }
+    }
 
     const std::string input = quantise.inputs[0];
     const auto bound = [&](const char* suffix, double value) {

@@ -3,14 +3,14 @@
 #include <torch/csrc/jit/passes/dead_code_elimination.h>
 
 #include <algorithm>
-#include <map>
 #include <numeric>
-#include <tuple>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "core/fusion/program.h"
 #include "core/network/fuse/fuse.h"
 #include "core/network/fuse/fused_nodes.h"
+#include "core/network/graph_nodes.h"
 
 namespace boxserve::fusion {
 namespace {
@@ -67,10 +67,27 @@ std::vector<int64_t> ReadSplit(const Node* node, int channels) {
   return valid ? sizes : std::vector<int64_t>{};
 }
 
+// Code from before PyTorch had SiLU, such as YOLOX's, multiplies by a sigmoid.
+void RecogniseSilu(torch::jit::Graph& graph) {
+  for (Node* node : AllNodes(graph.block())) {
+    if (node->kind() != aten::mul) continue;
+    Node* gate = node->input(1)->node();
+    if (gate->kind() != aten::sigmoid || gate->next() != node || gate->input(0) != node->input(0) ||
+        gate->output()->uses().size() != 1) {
+      continue;
+    }
+    node->replaceAllUsesWith(graph.create(aten::silu, {node->input(0)})->insertBefore(node));
+    node->destroy();
+    gate->destroy();
+  }
+}
+
 // Turns runs of neighbouring nodes into programs. No node moves past another, so whatever the rest
 // of the graph changes in place is seen at the same moments as before.
 class Fuser {
  public:
+  explicit Fuser(LayerPacker& packer) : packer_(packer) {}
+
   bool changed() const { return changed_; }
 
   void Fuse(torch::jit::Block* block) {
@@ -125,13 +142,9 @@ class Fuser {
   }
 
   std::shared_ptr<const conv::Convolution> Packed(const ConvolutionNode& node) {
-    auto& [source, packed] =
-        packed_[{node.weight.unsafeGetTensorImpl(), node.bias.unsafeGetTensorImpl(), node.shape}];
-    if (packed == nullptr) {
-      source = node;
-      packed = node.Pack();
-      region_.packed_bytes += packed->bytes();
-    }
+    auto packed = packer_.Pack(node);
+    const bool is_new = counted_.insert(packed.get()).second;
+    if (is_new) region_.packed_bytes += packed->bytes();
     return packed;
   }
 
@@ -219,6 +232,7 @@ class Fuser {
         region.program->Output(region.ids.at(value));
       }
     }
+    region.program->KeepBytesBetweenInt8Layers();
 
     const auto run = [program = region.program](auto inputs, kernels::Threads& threads,
                                                 const RunContext&) {
@@ -244,19 +258,18 @@ class Fuser {
     changed_ = true;
   }
 
+  LayerPacker& packer_;
   Region region_;
   std::unordered_map<Value*, int> channels_;
-  // Heads use one layer on several levels. The node keeps the key's addresses from being reused.
-  std::map<std::tuple<const void*, const void*, conv::ConvolutionShape>,
-           std::pair<ConvolutionNode, std::shared_ptr<const conv::Convolution>>>
-      packed_;
+  std::unordered_set<const conv::Convolution*> counted_;
   bool changed_ = false;
 };
 
 }  // namespace
 
-bool FuseConvolutions(const std::shared_ptr<torch::jit::Graph>& graph) {
-  Fuser fuser;
+bool FuseConvolutions(const GraphPtr& graph, LayerPacker& packer) {
+  RecogniseSilu(*graph);
+  Fuser fuser(packer);
   fuser.Fuse(graph->block());
   torch::jit::EliminateDeadCode(graph);  // Lets go of the unpacked weights.
   return fuser.changed();

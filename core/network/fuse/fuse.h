@@ -1,23 +1,23 @@
 #pragma once
 
-#include <memory>
-
-namespace torch::jit {
-struct Graph;
-}
+#include "core/network/fuse/layer_packer.h"
+#include "core/network/torch_fwd.h"
 
 // Rewrites of a frozen fp32 graph for the CPU. Each returns whether it changed anything. The graph
 // that results may be run by several threads at once, and uses as many as at::parallel_for would.
-// Neither knows the shapes that will come, so the caller must check the result by value.
+// None knows the shapes that will come, so the caller must check the result by value.
 namespace boxserve::fusion {
 
-// Replaces the head of a YOLOv8 or YOLO11 (boxes, masks or keypoints) with one operator, which
-// heeds RunContext::score_floor. It goes first, since it looks for the convolutions that the other
-// removes.
-bool FuseYoloHead(const std::shared_ptr<torch::jit::Graph>& graph);
+// Replaces the head of a YOLO from v8 on with one operator, which heeds RunContext::score_floor. It
+// goes first, since it looks for the convolutions that the next removes. `picked_rows` is how many
+// anchors an end-to-end graph goes on to pick, and 0 for a graph that returns them all.
+bool FuseYoloHead(const GraphPtr& graph, LayerPacker& packer, int picked_rows);
 
 // Replaces each run of convolutions, activations, sums, concatenations, splits, pooling and
 // upsampling with one operator that runs a Program.
-bool FuseConvolutions(const std::shared_ptr<torch::jit::Graph>& graph);
+bool FuseConvolutions(const GraphPtr& graph, LayerPacker& packer);
+
+// Runs each product with constant weights as a 1 x 1 convolution, with the activation after it.
+bool FuseLinearLayers(const GraphPtr& graph, LayerPacker& packer);
 
 }  // namespace boxserve::fusion

@@ -13,13 +13,14 @@ using torch::jit::Node;
 using torch::jit::toIValue;
 using torch::jit::Value;
 
-class TorchThreads final : public kernels::Threads {
- public:
-  int thread_count() const override { return at::get_num_threads(); }
-  void ParallelFor(int64_t count, int64_t grain, const Range& body) override {
-    at::parallel_for(0, count, grain, body);
-  }
-};
+bool IsFloats(const c10::IValue& value, int dimensions) {
+  return value.isTensor() && value.toTensor().dim() == dimensions && value.toTensor().is_cpu() &&
+         value.toTensor().scalar_type() == at::kFloat && !value.toTensor().is_mkldnn();
+}
+
+bool IsNumber(const c10::IValue& value, double expected) {
+  return value.isScalar() && std::abs(value.toScalar().toDouble() - expected) < 1e-8;
+}
 
 std::vector<at::Tensor> RunFused(const Body& body, NodeFunction::Inputs inputs,
                                  const RunContext& context) {
@@ -38,6 +39,12 @@ std::vector<at::Tensor> RunFused(const Body& body, NodeFunction::Inputs inputs,
 }
 
 }  // namespace
+
+int TorchThreads::thread_count() const { return at::get_num_threads(); }
+
+void TorchThreads::ParallelFor(int64_t count, int64_t grain, const Range& body) {
+  at::parallel_for(0, count, grain, body);
+}
 
 c10::IValue Constant(const Node* node, size_t input) {
   if (input >= node->inputs().size()) return {};
@@ -58,15 +65,11 @@ bool ReadAxes(const c10::IValue& list, int conv::Axis::* field, conv::Window& wi
 std::optional<ConvolutionNode> ConvolutionNode::Read(Node* node) {
   const bool traced = node->kind() == aten::_convolution;
   if (traced ? !IsFalse(Constant(node, 6)) : node->kind() != aten::conv2d) return {};
-  const auto is_floats = [](const c10::IValue& value, int dimensions) {
-    return value.isTensor() && value.toTensor().dim() == dimensions && value.toTensor().is_cpu() &&
-           value.toTensor().scalar_type() == at::kFloat && !value.toTensor().is_mkldnn();
-  };
   const c10::IValue weight = Constant(node, 1);
   const c10::IValue bias = Constant(node, 2);
   const c10::IValue groups = Constant(node, traced ? 8 : 6);
   const bool has_bias = !node->input(2)->mustBeNone();
-  if (!is_floats(weight, 4) || (has_bias && !is_floats(bias, 1)) || !groups.isInt()) return {};
+  if (!IsFloats(weight, 4) || (has_bias && !IsFloats(bias, 1)) || !groups.isInt()) return {};
 
   ConvolutionNode result = {.weight = weight.toTensor()};
   const auto size = [&](int axis) { return static_cast<int>(result.weight.size(axis)); };
@@ -86,16 +89,35 @@ std::optional<ConvolutionNode> ConvolutionNode::Read(Node* node) {
   return result;
 }
 
-std::shared_ptr<const conv::Convolution> ConvolutionNode::Pack() const {
-  return std::make_shared<conv::Convolution>(
-      shape, weight.contiguous().const_data_ptr<float>(),
-      bias.defined() ? bias.contiguous().const_data_ptr<float>() : nullptr,
-      conv::Convolution::Choose(shape));
+std::optional<ConvolutionNode> ConvolutionNode::ReadLinear(Node* node) {
+  const bool is_linear = node->kind() == aten::linear;
+  if ((!is_linear && node->kind() != aten::matmul) || !IsFloats(Constant(node, 1), 2)) return {};
+  const at::Tensor matrix = Constant(node, 1).toTensor();
+  ConvolutionNode result = {.weight = is_linear ? matrix : matrix.t()};
+  result.shape = {.in_channels = static_cast<int>(result.weight.size(1)),
+                  .out_channels = static_cast<int>(result.weight.size(0))};
+  if (is_linear && !node->input(2)->mustBeNone()) {
+    if (!IsFloats(Constant(node, 2), 1)) return {};
+    result.bias = Constant(node, 2).toTensor();
+    if (result.bias.numel() != result.shape.out_channels) return {};
+  }
+  // A single output is box arithmetic, such as the mean of a distribution.
+  const bool is_layer = conv::Convolution::Supports(result.shape) && result.shape.out_channels > 1;
+  return is_layer ? std::optional(result) : std::nullopt;
 }
 
 std::optional<conv::Activation> ReadActivation(const Node* node) {
-  if (node->kind() == aten::relu || node->kind() == aten::relu_) return conv::Activation::kRelu;
-  if (node->kind() == aten::silu || node->kind() == aten::silu_) return conv::Activation::kSilu;
+  using enum conv::Activation;
+  if (!node->kind().is_aten()) return {};
+  std::string_view name = node->kind().toUnqualString();
+  if (name.ends_with('_')) name.remove_suffix(1);
+  if (name == "relu") return kRelu;
+  if (name == "silu") return kSilu;
+  if (name == "sigmoid") return kSigmoid;
+  if (name == "hardswish") return kHardSwish;
+  if (name == "leaky_relu" && IsNumber(Constant(node, 1), 0.1)) return kLeakyRelu;
+  const bool clips_to_six = IsNumber(Constant(node, 1), 0) && IsNumber(Constant(node, 2), 6);
+  if (name == "relu6" || (name == "hardtanh" && clips_to_six)) return kRelu6;
   return {};
 }
 

@@ -11,7 +11,7 @@
 #include "core/network/run_context.h"
 #include "kernels/conv/convolution.h"
 
-// What the two rewrites share; defined in fused_nodes.cc. Private to this folder.
+// What the rewrites share. Private to this folder.
 namespace boxserve::fusion {
 
 // None, if the input is not constant.
@@ -28,10 +28,19 @@ struct ConvolutionNode {
 
   // Nothing unless `node` is a convolution with constant weights that the kernels can run.
   static std::optional<ConvolutionNode> Read(torch::jit::Node* node);
-  std::shared_ptr<const conv::Convolution> Pack() const;
+
+  // The same for a product of rows with a constant matrix, as a 1 x 1 convolution.
+  static std::optional<ConvolutionNode> ReadLinear(torch::jit::Node* node);
 };
 
 std::optional<conv::Activation> ReadActivation(const torch::jit::Node* node);
+
+// The threads that at::parallel_for would use.
+class TorchThreads final : public kernels::Threads {
+ public:
+  int thread_count() const override;
+  void ParallelFor(int64_t count, int64_t grain, const Range& body) override;
+};
 
 // What a fused node does.
 struct Body {

@@ -29,7 +29,7 @@ struct Ancestry {
     Node* node = value->node();
     const c10::Symbol kind = node->kind();
     // Anchors take just their size and type from the feature maps.
-    if (kind == aten::size || kind == aten::new_full || !seen.insert(node).second) return;
+    if (kind == aten::size || kind == aten::new_full || kind == prim::device || !seen.insert(node).second) return;
     const auto convolution = ConvolutionNode::Read(node);
     // The one with a single output and no bias takes the mean of each side's distribution.
     if (convolution && (convolution->bias.defined() || convolution->shape.out_channels > 1)) {
@@ -77,9 +77,9 @@ struct BranchNodes {
     return channels;
   }
 
-  SparseHead::Branch Pack() const {
+  SparseHead::Branch Pack(LayerPacker& packer) const {
     SparseHead::Branch branch;
-    for (const auto& [node, activation] : layers) branch.push_back({node.Pack(), activation});
+    for (const auto& [node, activation] : layers) branch.push_back({packer.Pack(node), activation});
     return branch;
   }
 
@@ -106,35 +106,47 @@ bool Agree(const Branches& branches, const Branches& boxes) {
   });
 }
 
-// The concatenation of boxes, scores and perhaps extras that the graph returns first.
-Node* FindHead(torch::jit::Graph& graph) {
+bool JoinsAlongChannels(Node* node) {
+  return node->kind() == aten::cat && node->output()->uses().size() == 1 &&
+         node->input(0)->node()->kind() == prim::ListConstruct &&
+         torch::jit::constant_as<int64_t>(node->input(1)) == 1;
+}
+
+// Boxes, scores and perhaps extras, if that is what `node` joins.
+std::vector<Value*> PartsOfHead(Node* node) {
+  if (!JoinsAlongChannels(node)) return {};
+  std::vector<Value*> parts = node->input(0)->node()->inputs().vec();
+  // Older releases append the extras in a second concatenation.
+  if (parts.size() == 2 && parts[1]->node()->kind() != aten::sigmoid) {
+    const std::vector<Value*> inner = PartsOfHead(parts[0]->node());
+    parts.insert(parts.erase(parts.begin()), inner.begin(), inner.end());
+  }
+  const bool fits = (parts.size() == 2 || parts.size() == 3) && parts[1]->node()->kind() == aten::sigmoid;
+  return fits ? parts : std::vector<Value*>();
+}
+
+// The graph returns it first, unless it goes on to pick the best anchors.
+Node* FindHead(torch::jit::Graph& graph, bool end_to_end) {
   if (graph.inputs().size() != 2 || graph.outputs().size() != 1) return nullptr;
+  if (end_to_end) {
+    for (Node* node : graph.nodes().reverse()) {
+      if (!PartsOfHead(node).empty()) return node;
+    }
+    return nullptr;
+  }
   Node* node = graph.outputs()[0]->node();
   while (node->kind() == prim::TupleConstruct && !node->inputs().empty()) {
     node = node->input(0)->node();
   }
-  if (node->kind() != aten::cat || node->output()->uses().size() != 1 ||
-      node->input(0)->node()->kind() != prim::ListConstruct ||
-      torch::jit::constant_as<int64_t>(node->input(1)) != 1) {
-    return nullptr;
-  }
-  return node;
+  return PartsOfHead(node).empty() ? nullptr : node;
 }
 
 }  // namespace
 
-bool FuseYoloHead(const std::shared_ptr<torch::jit::Graph>& graph) {
-  Node* head_node = FindHead(*graph);
+bool FuseYoloHead(const GraphPtr& graph, LayerPacker& packer, int picked_rows) {
+  Node* head_node = FindHead(*graph, picked_rows > 0);
   if (head_node == nullptr) return false;
-  std::vector<Value*> parts = head_node->input(0)->node()->inputs().vec();
-  // Older releases append the extras in a second concatenation.
-  if (!parts.empty() && parts[0]->node()->kind() == aten::cat) {
-    const auto inner = parts[0]->node()->input(0)->node()->inputs();
-    parts.insert(parts.erase(parts.begin()), inner.begin(), inner.end());
-  }
-  if (parts.size() < 2 || parts.size() > 3 || parts[1]->node()->kind() != aten::sigmoid) {
-    return false;
-  }
+  const std::vector<Value*> parts = PartsOfHead(head_node);
 
   Ancestry box_sources(parts[0]);
   // Oriented boxes descend from the branches of their angles too.
@@ -153,12 +165,14 @@ bool FuseYoloHead(const std::shared_ptr<torch::jit::Graph>& graph) {
     boxes = EveryOther(boxes, 0);
     scores = EveryOther(scores, 1);
   }
-  if (!box_sources.Has(aten::softmax) || boxes.empty() || !Agree(boxes, boxes) ||
-      !Agree(scores, boxes) || boxes[0].Channels() % 4 != 0) {
-    return false;
-  }
+  if (boxes.empty() || !Agree(boxes, boxes) || !Agree(scores, boxes)) return false;
+  // YOLO26 gives each side's distance itself, and the others a distribution over it.
+  const bool direct = boxes[0].Channels() == 4;
+  if (box_sources.Has(aten::softmax) == direct || boxes[0].Channels() % 4 != 0) return false;
 
   auto head = std::make_shared<SparseHead>();
+  head->gives_corners = picked_rows > 0 && !oriented;
+  head->least_anchors = std::max(picked_rows, 1);
   Branches extras;
   if (parts.size() == 3) {
     const Ancestry extra_sources(parts[2]);
@@ -173,8 +187,8 @@ bool FuseYoloHead(const std::shared_ptr<torch::jit::Graph>& graph) {
   std::vector<Value*> inputs = {graph->inputs()[1]};
   for (size_t i = 0; i < boxes.size(); ++i) {
     inputs.push_back(boxes[i].features);
-    head->levels.push_back({boxes[i].Pack(), scores[i].Pack(),
-                            extras.empty() ? SparseHead::Branch{} : extras[i].Pack()});
+    head->levels.push_back({boxes[i].Pack(packer), scores[i].Pack(packer),
+                            extras.empty() ? SparseHead::Branch{} : extras[i].Pack(packer)});
   }
   const auto run = [head](std::span<const conv::FeatureMap> maps, kernels::Threads& threads,
                           const RunContext& context) {

@@ -47,7 +47,7 @@ gpu:
   resourceName: nvidia.com/gpu
   # Often "nvidia", where that is not the nodes' default runtime.
   runtimeClassName: ""
-  # fp32, tf32, fp16 or bf16.
+  # fp32, tf32, fp16 or bf16 on GPUs; int8 on the CPU, for calibrated models.
   precision: fp32
   # Restart a pod that has lost its GPU. Otherwise it serves from the CPU until it is replaced.
   restartWhenLost: true

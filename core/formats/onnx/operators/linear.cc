@@ -9,15 +9,13 @@ Emitter::Values LowerMatMul(Emitter& emit) {
 
 Emitter::Values LowerGemm(Emitter& emit) {
   const Node& node = emit.node();
-  const auto matrix = [&](size_t input, std::string_view transposed) {
-    return node.Flag(transposed) ? emit.Aten("aten::t", {emit.Input(input)}) : emit.Input(input);
-  };
   const auto scaled = [&](Emitter::Value value, std::string_view factor) {
     if (node.Number(factor, 1) == 1) return value;
     return emit.Aten("aten::mul", {value, node.Number(factor, 1)});
   };
+  const Emitter::Value rows = node.Flag("transA") ? emit.Aten("aten::t", {emit.Input(0)}) : emit.Input(0);
   const Emitter::Value product =
-      scaled(emit.Aten("aten::matmul", {matrix(0, "transA"), matrix(1, "transB")}), "alpha");
+      scaled(emit.Aten(node.Flag("transB") ? "aten::linear" : "aten::matmul", {rows, emit.Input(1)}), "alpha");
   if (!node.HasInput(2)) return {product};
   return {emit.Aten("aten::add", {product, scaled(emit.Input(2), "beta")})};
 }

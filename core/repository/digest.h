@@ -1,0 +1,16 @@
+#pragma once
+
+#include <filesystem>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+namespace boxserve {
+
+// The SHA-256 of a model's file, followed by the files of its weights, in hexadecimal. Throws Error
+// if one cannot be read, or on `stop`.
+std::string ModelDigest(const std::filesystem::path& model,
+                        const std::vector<std::filesystem::path>& weights,
+                        const std::stop_token& stop);
+
+}  // namespace boxserve
