@@ -1,8 +1,11 @@
-"""mAP on the shared COCO photos, by pycocotools."""
+"""mAP on the shared COCO photos, and what one precision keeps of another's boxes."""
 
 import contextlib
 import io
 from pathlib import Path
+
+import torch
+from torchvision.ops import box_iou
 
 from tests.support.data import shared_data
 
@@ -33,3 +36,15 @@ def coco_map(photos: list[Path], answers: list) -> tuple[float, float]:
         evaluation.accumulate()
         evaluation.summarize()
     return float(evaluation.stats[0]), float(evaluation.stats[1])
+
+
+def kept_boxes(exact: list, rounded: list) -> tuple[int, int]:
+    """How many boxes over 0.35 are found again, in their class and at IoU 0.9, and of how many."""
+    kept = boxes = 0
+    for wanted, found in zip(exact, rounded, strict=True):
+        sure = wanted.scores > 0.35
+        overlaps = box_iou(torch.tensor(wanted.boxes[sure]), torch.tensor(found.boxes)).numpy()
+        same = (overlaps >= 0.9) & (wanted.class_ids[sure, None] == found.class_ids)
+        kept += int(same.any(axis=1).sum())
+        boxes += int(sure.sum())
+    return kept, boxes

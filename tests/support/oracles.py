@@ -25,6 +25,12 @@ class Answer:
     keypoints: np.ndarray | None = None
     masks: np.ndarray | None = None
 
+    @classmethod
+    def of_rows(cls, rows) -> "Answer":
+        """From rows of x1, y1, x2, y2, score and class."""
+        table = np.reshape(rows, (-1, 6))
+        return cls(table[:, :4], table[:, 4], table[:, 5].astype(int))
+
 
 def _remembered(inputs: list[object], ask: Callable[[], Iterable[Answer]]) -> list[Answer]:
     def write(path):

@@ -1,7 +1,6 @@
 """Races boxserve, on its defaults, against other engines and servers: JPEG in, boxes out."""
 
 import argparse
-import contextlib
 import os
 import re
 import subprocess
@@ -11,10 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.benchmarks.peers import contenders, detectors, environments, large_jpegs, measure, report
-from tests.benchmarks.peers.contenders import CORES, Boxserve, Contender, InProcess, Setup
+from tests.benchmarks.peers import contenders, detectors, environments, large_jpegs, measure, model_races, report
+from tests.benchmarks.peers.contenders import CORES, Boxserve, Field, InProcess, Setup
 from tests.support import models
-from tests.support.cache import cached
 from tests.support.data import ROOT, shared_data
 
 ENGINES = ("ncnn", "OpenVINO", "ONNX Runtime")
@@ -22,15 +20,6 @@ SERVERS = ("LitServe", "Triton", "TorchServe")
 RCNN = "fasterrcnn_resnet50_fpn"
 LEAST_AGREEMENT = 0.9
 PAGE = ROOT / "docs" / "performance.md"
-
-
-def exported_for_peers(checkpoint: Path) -> Path:
-    def export(folder: Path) -> None:
-        command = [environments.python(torch=True), "-W", "ignore", "-m", f"{__package__}.export"]
-        subprocess.run([*command, checkpoint, folder], check=True, env=environments.variables())
-
-    recipe = [environments.HERE / name for name in ("export.py", "requirements-torch.txt")]
-    return cached("peers", [checkpoint, *recipe], export)
 
 
 def input_shapes(photos: list[Path]) -> dict[Path, tuple[int, ...]]:
@@ -41,29 +30,10 @@ def one_of_each_shape(photos: list[Path]) -> list[Path]:
     return list({shape: photo for photo, shape in input_shapes(photos).items()}.values())
 
 
-class Field(contextlib.ExitStack):
-    """The contenders of one race, each started, warmed and paused."""
-
-    def __init__(self, warm_up: list[Path]) -> None:
-        super().__init__()
-        self.warm_up = warm_up
-        self.contenders: list[Contender] = []
-
-    def add(self, contender: Contender) -> Contender:
-        self.enter_context(contender)
-        print(f"Starting {contender.name}", file=sys.stderr)
-        for photo in self.warm_up:
-            contender.ask(photo)
-        contender.require_loopback()
-        contender.pause()
-        self.contenders.append(contender)
-        return contender
-
-
 def race_yolo(rounds: int, skip: list[str]) -> tuple[list[report.Race], str]:
     photos = sorted(shared_data("coco/images").glob("*.jpg"))
     checkpoint = models.checkpoint("yolov8n")
-    exports = exported_for_peers(checkpoint)
+    exports = environments.exported(checkpoint)
     warm_up = one_of_each_shape(photos)
     turns = [photos[number % 3 :: 3] for number in range(rounds)]
 
@@ -133,19 +103,20 @@ def describe_machine() -> str:
     simd = next(
         (n for flag, n in (("avx512f", "AVX-512"), ("avx2", "AVX2")) if flag in cpu), "SSE2"
     )
+    simd += " with VNNI" if "_vnni" in cpu else ""
     frozen = "".join(
         subprocess.check_output(["uv", "-q", "pip", "freeze", "--python", python], text=True)
         for python in (sys.executable, *(environments.python(torch=t) for t in (False, True)))
     )
     peers = (
-        "ncnn|openvino|onnxruntime|litserve|nvidia-pytriton|torchserve|ultralytics-opencv-headless"
+        "ncnn|nncf|openvino|onnxruntime|litserve|nvidia-pytriton|torchserve|ultralytics-opencv-headless"
     )
     versions = ", ".join(map(" ".join, re.findall(rf"^({peers})==(\S+)", frozen, re.MULTILINE)))
     return f"Measured on {CORES} cores of: {name} ({simd}).\nPeers: {versions}."
 
 
 def main() -> int:
-    races = ("yolo", "face", "rcnn", "jpeg")
+    races = ("yolo", "face", "rcnn", "jpeg", *model_races.MODELS)
     parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=races, default=races, help="the races to run")
     parser.add_argument("--skip", nargs="+", choices=ENGINES + SERVERS, default=[], metavar="PEER")
@@ -167,10 +138,12 @@ def main() -> int:
     duels: dict[str, Callable[[int], report.Race]] = {"face": race_face, "rcnn": race_rcnn}
     results += [run(options.rounds) for name, run in duels.items() if name in options.only]
 
+    outcomes = [model_races.race(name, options.rounds) for name in model_races.MODELS if name in options.only]
+    today = model_races.tables(outcomes) if outcomes else ""
     jpegs = large_jpegs.measure() if "jpeg" in options.only else ""
 
     text = "\n\n".join(
-        filter(None, [describe_machine(), *map(report.race_table, results), stages, jpegs])
+        filter(None, [describe_machine(), *map(report.race_table, results), today, stages, jpegs])
     )
     chart = PAGE.with_suffix(".svg") if options.write else ROOT / "build" / "performance.svg"
     print(text)
@@ -178,6 +151,10 @@ def main() -> int:
         for name, series in race.results.items():
             if measure.agreement(series, race.reference) < LEAST_AGREEMENT:
                 sys.exit(f"{name} finds other boxes in '{race.title}', so its time means nothing.")
+    for outcome in outcomes:
+        for name in model_races.FP32_ENGINES:
+            if measure.agreement(outcome.latency[name], outcome.latency[report.OURS]) < LEAST_AGREEMENT:
+                sys.exit(f"{name} finds other boxes with {outcome.name}, so its time means nothing.")
     chart.write_text(report.chart(results))
     print(f"\nThe chart is {chart}")
     if options.write:

@@ -12,6 +12,7 @@ import sys
 import tempfile
 import threading
 import time
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from tests.benchmarks.peers.host import LOOPBACK
 from tests.support.server import Server, wait_until
 
 CORES = len(os.sched_getaffinity(0))
+CLIENTS = 4 * CORES
 
 
 class PeerError(Exception):
@@ -50,6 +52,9 @@ class Contender(contextlib.ExitStack):
 
     def ask(self, photo: Path) -> Answer:
         raise NotImplementedError
+
+    def ask_together(self, photos: list[Path], clients: Executor) -> list[Answer]:
+        return list(clients.map(self.ask, photos))
 
     def processes(self) -> list[psutil.Process]:
         root = psutil.Process(self.pid)
@@ -83,20 +88,38 @@ class Contender(contextlib.ExitStack):
                 process.resume()
 
 
-class Boxserve(Contender):
-    name = "boxserve"
+class Field(contextlib.ExitStack):
+    """The contenders of one race, each started, warmed and paused."""
 
-    def __init__(self, model: Path, binary: Path | None = None) -> None:
+    def __init__(self, warm_up: list[Path]) -> None:
         super().__init__()
+        self.warm_up = warm_up
+        self.contenders: list[Contender] = []
+
+    def add(self, contender: Contender) -> Contender:
+        self.enter_context(contender)
+        print(f"Starting {contender.name}", file=sys.stderr)
+        for photo in self.warm_up:
+            contender.ask(photo)
+        contender.require_loopback()
+        contender.pause()
+        self.contenders.append(contender)
+        return contender
+
+
+class Boxserve(Contender):
+    def __init__(self, model: Path, binary: Path | None = None, name: str = "boxserve") -> None:
+        super().__init__()
+        self.name = name
         server = self.enter_context(Server(model, binary=binary))
         self.pid = server.process.pid
         self.callback(self.resume)
         self._client = server.client()
 
-    def ask(self, photo: Path) -> Answer:
+    def ask(self, photo: Path, **options) -> Answer:
         jpeg = photo.read_bytes()
         start = time.perf_counter()
-        found = self._client.detect(jpeg)
+        found = self._client.detect(jpeg, **options)
         seconds = time.perf_counter() - start
         rows = np.column_stack([found.boxes, found.scores, found.class_ids]).tolist()
         return Answer(seconds, rows, vars(found.execution.times))
@@ -148,13 +171,17 @@ class InProcess(Peer):
         super().__init__(setup.engine, setup)
         borrows_ours = setup.engine in ("Ultralytics", "torchvision")
         python = sys.executable if borrows_ours else environments.python(torch=False)
-        self.launch(python, "-m", f"{__package__}.host", "in_process")
+        self.launch(python, "-m", f"{__package__}.host", "in_process", CLIENTS)
 
     def ask(self, photo: Path) -> Answer:
-        print(photo, file=self.process.stdin, flush=True)
+        return self.ask_together([photo])[0]
+
+    def ask_together(self, photos: list[Path], _clients: Executor | None = None) -> list[Answer]:
+        """Its clients are threads of its own."""
+        print(json.dumps(photos, default=str), file=self.process.stdin, flush=True)
         if not (line := self.process.stdout.readline()):
             raise self.failure()
-        return Answer(*json.loads(line))
+        return [Answer(*answer) for answer in json.loads(line)]
 
 
 def _free_port() -> int:

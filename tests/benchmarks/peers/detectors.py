@@ -1,7 +1,8 @@
-"""The peers in process. Each maps a JPEG to rows of x1, y1, x2, y2, score and class, in fp32."""
+"""The peers in process. Each maps a JPEG to rows of x1, y1, x2, y2, score and class."""
 
 import functools
 import json
+import threading
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,9 +11,10 @@ import numpy as np
 
 MIN_SCORE = 0.25
 NMS_IOU = 0.7
-RCNN_MIN_SCORE = 0.5
+OTHER_MIN_SCORE = 0.5
 SIZE = 640
 STRIDES = (8, 16, 32)
+DETR_SIZE = (1066, 800)  # Of a photo of 640 x 480.
 
 Detector = Callable[[bytes], np.ndarray]
 # From a letterboxed BGR picture to each level's box and class logits, [channels, height, width].
@@ -42,22 +44,40 @@ def letterbox(image: np.ndarray) -> tuple[np.ndarray, float, tuple[int, int]]:
 def _candidates(sides: np.ndarray, classes: np.ndarray, stride: int) -> np.ndarray:
     y, x = np.nonzero(classes.max(axis=0) > np.log(MIN_SCORE / (1 - MIN_SCORE)))
     logits = classes[:, y, x]
-    weights = np.exp(sides[:, y, x].reshape(4, 16, len(x)))
-    distances = np.arange(16, dtype=np.float32) @ weights / weights.sum(axis=1)
+    distances = sides[:, y, x]
+    if len(sides) > 4:
+        weights = np.exp(distances.reshape(4, 16, len(x)))
+        distances = np.arange(16, dtype=np.float32) @ weights / weights.sum(axis=1)
     centres = np.stack([x, y]) + 0.5
     corners = np.vstack([centres - distances[:2], centres + distances[2:]]) * stride
     return np.vstack([corners, 1 / (1 + np.exp(-logits.max(axis=0))), logits.argmax(axis=0)]).T
 
 
-def _around(network: Network) -> Detector:
+def _around_detr(network: Network) -> Detector:
+    def detect(jpeg: bytes) -> np.ndarray:
+        image = decode(jpeg)
+        logits, boxes = network(cv2.resize(image, DETR_SIZE))
+        scores = np.exp(logits)[:, :-1] / np.exp(logits).sum(axis=1, keepdims=True)
+        corners = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
+        rows = np.column_stack([corners.clip(0, 1) * (image.shape[1::-1] * 2), scores.max(axis=1), scores.argmax(axis=1)])
+        return rows[rows[:, 4] > OTHER_MIN_SCORE]
+
+    return detect
+
+
+def _around(network: Network, folder: Path) -> Detector:
+    if (folder / "detr").exists():
+        return _around_detr(network)
+
     def detect(jpeg: bytes) -> np.ndarray:
         image = decode(jpeg)
         padded, scale, margins = letterbox(image)
         maps = network(padded)
         rows = np.vstack([_candidates(*maps[2 * i : 2 * i + 2], s) for i, s in enumerate(STRIDES)])
-        boxes = np.hstack([rows[:, :2], rows[:, 2:4] - rows[:, :2]])
-        kept = cv2.dnn.NMSBoxesBatched(boxes, rows[:, 4], rows[:, 5].astype(np.int32), 0, NMS_IOU)
-        rows = rows[list(kept)]
+        if len(maps[0]) > 4:  # YOLO26 needs no NMS.
+            boxes = np.hstack([rows[:, :2], rows[:, 2:4] - rows[:, :2]])
+            classes = rows[:, 5].astype(np.int32)
+            rows = rows[list(cv2.dnn.NMSBoxesBatched(boxes, rows[:, 4], classes, 0, NMS_IOU))]
         rows[:, :4] = np.clip((rows[:, :4] - margins * 2) / scale, 0, image.shape[1::-1] * 2)
         return rows
 
@@ -82,15 +102,15 @@ def _ncnn(folder: Path, threads: int) -> Detector:
             extractor.input("in0", pixels)
             return [np.array(extractor.extract(f"out{i}")[1]) for i in range(2 * len(STRIDES))]
 
-    return _around(network)
+    return _around(network, folder)
 
 
-def _openvino(folder: Path, threads: int) -> Detector:
+def _openvino(folder: Path, threads: int, file: str = "model.onnx", hint: str = "LATENCY") -> Detector:
     import openvino as ov
 
     core = ov.Core()
     options = {
-        "PERFORMANCE_HINT": "LATENCY",
+        "PERFORMANCE_HINT": hint,
         "INFERENCE_PRECISION_HINT": "f32",
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_HYPER_THREADING": True,
@@ -99,21 +119,25 @@ def _openvino(folder: Path, threads: int) -> Detector:
 
     # Static shapes are its fastest, so each shape gets a model, which also converts the pixels.
     @functools.cache
-    def request(height: int, width: int) -> ov.InferRequest:
-        model = core.read_model(folder / "model.onnx")
+    def compiled(height: int, width: int) -> ov.CompiledModel:
+        model = core.read_model(folder / file)
         model.reshape([1, 3, height, width])
         steps = ov.preprocess.PrePostProcessor(model)
         steps.input().tensor().set_element_type(ov.Type.u8).set_layout(ov.Layout("NHWC"))
         steps.input().model().set_layout(ov.Layout("NCHW"))
         steps.input().preprocess().convert_element_type(ov.Type.f32).scale(255)
-        return core.compile_model(steps.build(), "CPU", options).create_infer_request()
+        return core.compile_model(steps.build(), "CPU", options)
+
+    @functools.cache
+    def request(_thread: int, height: int, width: int) -> ov.InferRequest:
+        return compiled(height, width).create_infer_request()
 
     def network(image: np.ndarray) -> list[np.ndarray]:
         rgb = cv2.cvtColor(image, cv2.COLOR_BGR2RGB)[None]
-        results = request(*image.shape[:2]).infer(rgb, share_inputs=True, share_outputs=True)
+        results = request(threading.get_ident(), *image.shape[:2]).infer(rgb, share_inputs=True, share_outputs=True)
         return [result[0] for result in results.to_tuple()]
 
-    return _around(network)
+    return _around(network, folder)
 
 
 def _onnxruntime(folder: Path, threads: int) -> Detector:
@@ -128,7 +152,7 @@ def _onnxruntime(folder: Path, threads: int) -> Detector:
         planes = np.ascontiguousarray(image.transpose(2, 0, 1)[None, ::-1]) * np.float32(1 / 255)
         return [result[0] for result in session.run(None, {"image": planes})]
 
-    return _around(network)
+    return _around(network, folder)
 
 
 def _torchscript(folder: Path, threads: int) -> Detector:
@@ -144,7 +168,7 @@ def _torchscript(folder: Path, threads: int) -> Detector:
         with torch.inference_mode(), torch.jit.optimized_execution(False):
             return [result[0].contiguous().numpy() for result in frozen(rgb / 255)]
 
-    return _around(network)
+    return _around(network, folder)
 
 
 def _ultralytics(checkpoint: Path, threads: int) -> Detector:
@@ -177,7 +201,7 @@ def _torchvision(weights: Path, threads: int) -> Detector:
         with torch.inference_mode():
             found = model([rgb / 255])[0]
         rows = torch.column_stack([found["boxes"], found["scores"], found["labels"]]).numpy()
-        return rows[rows[:, 4] > RCNN_MIN_SCORE]
+        return rows[rows[:, 4] > OTHER_MIN_SCORE]
 
     return detect
 
@@ -185,6 +209,8 @@ def _torchvision(weights: Path, threads: int) -> Detector:
 ENGINES = {
     "ncnn": _ncnn,
     "OpenVINO": _openvino,
+    "OpenVINO int8": functools.partial(_openvino, file="model.xml"),
+    "OpenVINO int8, throughput mode": functools.partial(_openvino, file="model.xml", hint="THROUGHPUT"),
     "ONNX Runtime": _onnxruntime,
     "TorchScript": _torchscript,
     "Ultralytics": _ultralytics,

@@ -6,13 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.cache import cache_root
+from tests.support.cache import cache_root, cached
 from tests.support.data import ROOT
 
 HERE = Path(__file__).parent
 
 # Ultralytics' analytics are turned off by importing tests.support.models.
-QUIET = {"ORT_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", "OTEL_SDK_DISABLED": "true"}
+QUIET = {"NNCF_CI": "1", "ORT_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", "OTEL_SDK_DISABLED": "true"}
 
 
 def variables(**more: str) -> dict[str, str]:
@@ -40,3 +40,14 @@ def python(*, torch: bool) -> Path:
         uv("pip", "uninstall", "--python", interpreter, "openvino-telemetry")
     (prefix / "complete").touch()
     return interpreter
+
+
+def exported(source: Path | str) -> Path:
+    """The folder of a YOLO checkpoint's files for the peers, or of those of a DETR's repository."""
+    script = "export" if isinstance(source, Path) else "export_detr"
+
+    def export(folder: Path) -> None:
+        command = [python(torch=True), "-W", "ignore", "-m", f"{__package__}.{script}"]
+        subprocess.run([*command, source, folder], check=True, env=variables())
+
+    return cached("peers", [source, HERE / f"{script}.py", HERE / "requirements-torch.txt"], export)

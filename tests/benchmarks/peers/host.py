@@ -1,4 +1,4 @@
-"""Runs one peer in its own environment: `python -m ...host in_process|triton [PORT WORKERS]`.
+"""Runs one peer in its own environment: `python -m ...host in_process CLIENTS|triton PORT WORKERS`.
 
 PEER_SETTINGS holds what `detectors.load` takes. TorchServe loads this module as its handler.
 """
@@ -8,6 +8,7 @@ import json
 import os
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -22,16 +23,22 @@ def detector() -> detectors.Detector:
     return detectors.load(os.environ["PEER_SETTINGS"])
 
 
-def in_process() -> None:
-    """Answers each line that names a photo with a line of its time and its boxes."""
+def in_process(clients: int) -> None:
+    """Answers each line that lists photos with a line of their times and their boxes."""
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "w", buffering=1)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     detect = detector()
-    for line in sys.stdin:
-        jpeg = Path(line.rstrip("\n")).read_bytes()
+
+    def answer(photo: str) -> tuple[float, list]:
+        jpeg = Path(photo).read_bytes()
         start = time.perf_counter()
         rows = detect(jpeg)
-        print(json.dumps([time.perf_counter() - start, rows.tolist()]), file=replies)
+        return time.perf_counter() - start, rows.tolist()
+
+    with ThreadPoolExecutor(clients) as pool:
+        for photos in map(json.loads, sys.stdin):
+            each = pool.map if len(photos) > 1 else map
+            print(json.dumps(list(each(answer, photos))), file=replies)
 
 
 def triton(port: int, workers: int) -> None:

@@ -10,9 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.benchmarks.peers.contenders import CORES, Answer, Contender
-
-CLIENTS = 4 * CORES
+from tests.benchmarks.peers.contenders import CLIENTS, CORES, Answer, Contender
 
 
 @dataclass
@@ -62,9 +60,9 @@ def throughput(contenders: list[Contender], rounds: list[list[Path]]) -> dict[st
     results: dict[str, Series] = {}
     with ThreadPoolExecutor(CLIENTS) as clients:
         for contender, photos, series in _turns(contenders, rounds, results):
-            list(clients.map(contender.ask, photos[:CLIENTS]))
+            contender.ask_together(photos[:CLIENTS], clients)
             start = time.perf_counter()
-            answers = list(clients.map(contender.ask, photos))
+            answers = contender.ask_together(photos, clients)
             series.values.append(len(photos) / (time.perf_counter() - start))
             series.answers += zip(photos, answers, strict=True)
     return results

@@ -41,7 +41,7 @@ def table(header: list[str], rows: Iterable[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 200 else f"{value:.1f}"
 
 
@@ -50,8 +50,8 @@ def race_table(race: Race) -> str:
     rows = (
         [
             f"**{name}**" if name == OURS else name,
-            _number(series.median),
-            " to ".join(map(_number, series.quartiles)),
+            number(series.median),
+            " to ".join(map(number, series.quartiles)),
             "" if name == OURS else f"{race.lead(name):.2f}x",
             f"{series.peak_megabytes:,.0f}",
             f"{agreement(series, race.reference):.1%}",
@@ -99,7 +99,7 @@ def chart(races: list[Race]) -> str:
                 f'<path d="M{left} {y - 4}h{series.median * scale:.1f}" stroke="{colour}" '
                 'stroke-width="16"/>',
                 f'<path d="M{low:.1f} {y - 4}H{high:.1f}" stroke="#24292f"/>',
-                f'<text x="{high + 6:.1f}" y="{y}">{_number(series.median)}</text>',
+                f'<text x="{high + 6:.1f}" y="{y}">{number(series.median)}</text>',
             ]
         y += 8
     return (
