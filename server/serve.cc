@@ -151,8 +151,9 @@ class Server {
 
   void LogReadiness(bool ready) const {
     if (!ready) {
-      log::Warning("no model is ready: put a TorchScript or ONNX detector in '{}' (see boxserve-models)",
-                   options_.engine.models.string());
+      log::Warning(
+          "no model is ready: put a TorchScript or ONNX detector in '{}' (see boxserve-models)",
+          options_.engine.models.string());
       return;
     }
     const auto count =

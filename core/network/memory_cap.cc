@@ -55,7 +55,8 @@ void MemoryCap::Install() {
   c10::SetCPUAllocator(&allocator);
 }
 
-MemoryCap::MemoryCap(int64_t bytes) : limit_bytes_(bytes), outer_(std::exchange(active_cap, this)) {}
+MemoryCap::MemoryCap(int64_t bytes)
+    : limit_bytes_(bytes), outer_(std::exchange(active_cap, this)) {}
 
 MemoryCap::~MemoryCap() { active_cap = outer_; }
 

@@ -77,7 +77,8 @@ struct Network::State {
   c10::IValue::HashIdentityIValueMap shared;
 };
 
-Network::Network(const jit::Module& module, GraphPtr graph, const c10::Device& device, Memory memory)
+Network::Network(const jit::Module& module, GraphPtr graph, const c10::Device& device,
+                 Memory memory)
     : state_(std::make_unique<State>(module, std::move(graph), device, memory)) {}
 
 Network::~Network() = default;
@@ -86,7 +87,8 @@ std::shared_ptr<const Network> Network::Rewritten(const Rewrite& rewrite) const 
   const c10::InferenceMode no_gradients;
   GraphPtr graph = state_->graph->copy();
   rewrite(graph);
-  return std::make_shared<const Network>(state_->module, std::move(graph), state_->device, state_->memory);
+  return std::make_shared<const Network>(state_->module, std::move(graph), state_->device,
+                                         state_->memory);
 }
 
 std::shared_ptr<const Network> Network::MovedTo(const c10::Device& device) const {

@@ -13,7 +13,8 @@
 
 namespace boxserve {
 
-// The files that a model or its YAML names: weights and labels. Unknown until a load has read those.
+// The files that a model or its YAML names: weights and labels. Unknown until a load has read
+// those.
 using NamedFiles = std::vector<std::filesystem::path>;
 
 // Which version of a model's files is meant. See FileStamp.

@@ -29,7 +29,8 @@ std::string DefaultName(const ModelEntries& entries, const std::string& default_
   if (entries.size() == 1) return entries.begin()->first;
   // A stray or broken file beside the only real model does not make the choice ambiguous.
   const auto usable = [](const auto& entry) { return entry.second.state() != ModelState::kFailed; };
-  if (std::ranges::count_if(entries, usable) == 1) return std::ranges::find_if(entries, usable)->first;
+  if (std::ranges::count_if(entries, usable) == 1)
+    return std::ranges::find_if(entries, usable)->first;
   // Release 0.1.0 did not see ONNX files, and its callers must get the model that they got then.
   const auto torchscript = [&](const auto& entry) {
     return usable(entry) && !IsOnnxFile(entry.second.files.model);

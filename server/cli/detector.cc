@@ -35,7 +35,8 @@ class InProcess : public Detector {
 // A served name has no extension, so a file that happens to share one is not taken for it.
 bool NamesFile(const std::filesystem::path& model) {
   const std::filesystem::path extension = model.extension();
-  return extension == ".torchscript" || extension == ".ts" || extension == ".pt" || IsOnnxFile(model);
+  return extension == ".torchscript" || extension == ".ts" || extension == ".pt" ||
+         IsOnnxFile(model);
 }
 
 }  // namespace

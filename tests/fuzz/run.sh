@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Fuzzes with libFuzzer, AddressSanitizer and UBSan: tests/fuzz/run.sh [SECONDS [image|request]...]
+# Fuzzes with libFuzzer, AddressSanitizer and UBSan: tests/fuzz/run.sh [SECONDS [image|request|onnx]...]
 # Whatever breaks a promise is left in build/fuzz. Once it is mended, add it to a test.
 set -euo pipefail
 
@@ -9,9 +9,9 @@ source "$root/deploy/scripts/environment.sh"
 
 seconds=${1:-600}
 targets=("${@:2}")
-((${#targets[@]})) || targets=(image request)
+((${#targets[@]})) || targets=(image request onnx)
 
-ensure_conda cpu
+ensure_python
 ensure_conda fuzz
 enter_environment cpu
 cd "$root"
@@ -25,7 +25,12 @@ cmake --build build/fuzz --target "${targets[@]/%/_fuzzer}"
 
 for target in "${targets[@]}"; do
   mkdir -p "build/fuzz/corpus/$target"
+  most_mb=256
+  if [[ $target == onnx ]]; then
+    python -m tests.fuzz.onnx_seeds build/fuzz/corpus/onnx
+    most_mb=4096 # The importer's own caps are what is being tried.
+  fi
   "build/fuzz/bin/${target}_fuzzer" -max_total_time="$seconds" -max_len=8192 -timeout=20 \
-    -malloc_limit_mb=256 -print_final_stats=1 -artifact_prefix="build/fuzz/$target-" \
+    -malloc_limit_mb="$most_mb" -rss_limit_mb=6144 -print_final_stats=1 -artifact_prefix="build/fuzz/$target-" \
     "build/fuzz/corpus/$target" "tests/fuzz/corpus/$target"
 done

@@ -35,7 +35,9 @@ def _remembered(inputs: list[object], ask: Callable[[], Iterable[Answer]]) -> li
     return pickle.loads(zlib.decompress(path.read_bytes()))
 
 
-def ultralytics(model: Path, task: str, photos: list[Path], *, optimise=False, min_score=0.25) -> list[Answer]:
+def ultralytics(
+    model: Path, task: str, photos: list[Path], *, optimise=False, min_score=0.25
+) -> list[Answer]:
     """Its default settings, with masks at full resolution.
 
     TorchScript's optimiser takes seconds for each shape, but exports with NMS fail without it.

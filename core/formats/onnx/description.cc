@@ -17,8 +17,8 @@ bool IsChannelCount(int64_t size) { return size == 1 || size == 3 || size == Por
 
 // Bytes, or channels last, would be fed wrongly by every family.
 bool TakesImages(const Port& input) {
-  const bool fits = !input.sizes || (input.sizes->size() == 4 && IsChannelCount(input.sizes->at(1)) &&
-                                     input.sizes->at(3) != 3);
+  const bool fits = !input.sizes || (input.sizes->size() == 4 &&
+                                     IsChannelCount(input.sizes->at(1)) && input.sizes->at(3) != 3);
   return at::isFloatingType(input.type) && fits;
 }
 

@@ -73,7 +73,8 @@ class GraphWriter::NodeEmitter final : public Emitter {
     Values arguments = Resolve(before);
     // Fusion expects nothing between a list and its use.
     const Values last = Resolve(after);
-    arguments.push_back(graph_.insertNode(graph_.createList(c10::TensorType::get(), items))->output());
+    arguments.push_back(
+        graph_.insertNode(graph_.createList(c10::TensorType::get(), items))->output());
     arguments.insert(arguments.end(), last.begin(), last.end());
     return Insert(op, arguments);
   }

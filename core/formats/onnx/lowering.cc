@@ -157,7 +157,8 @@ class Lowerer {
   }
 
   std::vector<Symbol> WriteBranch(const Node& node, bool condition, const Scope& outer) {
-    const auto& branch = node.Get<std::shared_ptr<Graph>>(condition ? "then_branch" : "else_branch");
+    const auto& branch =
+        node.Get<std::shared_ptr<Graph>>(condition ? "then_branch" : "else_branch");
     if (branch->outputs.size() != node.outputs.size()) {
       throw BadGraph("its {} and a branch of it differ in their outputs", node.Describe());
     }
@@ -165,7 +166,8 @@ class Lowerer {
     return WriteGraph(*branch, scope);
   }
 
-  std::vector<Symbol> WriteIf(const Node& node, std::span<const Symbol> inputs, const Scope& scope) {
+  std::vector<Symbol> WriteIf(const Node& node, std::span<const Symbol> inputs,
+                              const Scope& scope) {
     if (!node.HasInput(0)) throw BadGraph("its {} has no condition", node.Describe());
     if (inputs[0].constant.defined()) {
       return WriteBranch(node, inputs[0].constant.is_nonzero(), scope);

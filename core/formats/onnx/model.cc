@@ -45,14 +45,29 @@ at::ScalarType ElementType(int64_t code) {
     std::optional<at::ScalarType> held_as;
   };
   static constexpr auto kByCode = std::to_array<Type>({
-      {"undefined"},         {"float", at::kFloat},       {"uint8", at::kByte},
-      {"int8", at::kChar},   {"uint16"},                  {"int16", at::kShort},
-      {"int32", at::kInt},   {"int64", at::kLong},        {"string"},
-      {"bool", at::kBool},   {"float16", at::kHalf},      {"double", at::kDouble},
-      {"uint32"},            {"uint64"},                  {"complex64"},
-      {"complex128"},        {"bfloat16", at::kBFloat16}, {"float8e4m3fn"},
-      {"float8e4m3fnuz"},    {"float8e5m2"},              {"float8e5m2fnuz"},
-      {"uint4"},             {"int4"},
+      {"undefined"},
+      {"float", at::kFloat},
+      {"uint8", at::kByte},
+      {"int8", at::kChar},
+      {"uint16"},
+      {"int16", at::kShort},
+      {"int32", at::kInt},
+      {"int64", at::kLong},
+      {"string"},
+      {"bool", at::kBool},
+      {"float16", at::kHalf},
+      {"double", at::kDouble},
+      {"uint32"},
+      {"uint64"},
+      {"complex64"},
+      {"complex128"},
+      {"bfloat16", at::kBFloat16},
+      {"float8e4m3fn"},
+      {"float8e4m3fnuz"},
+      {"float8e5m2"},
+      {"float8e5m2fnuz"},
+      {"uint4"},
+      {"int4"},
   });
   const Type type = code >= 0 && code < std::ssize(kByCode) ? kByCode[code] : Type{"unknown"};
   if (!type.held_as) throw BadGraph("it holds values of type {}, which are not served", type.name);

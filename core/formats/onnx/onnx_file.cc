@@ -20,7 +20,9 @@ namespace {
 namespace jit = torch::jit;
 
 // Widening 8-bit weights takes four times their size, and folding a scale into them as much again.
-int64_t MostConstantBytes(const Model& model) { return (int64_t{512} << 20) + 12 * model.weight_bytes; }
+int64_t MostConstantBytes(const Model& model) {
+  return (int64_t{512} << 20) + 12 * model.weight_bytes;
+}
 
 void CollectMissing(const Graph& graph, std::set<std::string>& missing, int& opset) {
   for (const Node& node : graph.nodes) {

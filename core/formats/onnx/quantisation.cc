@@ -76,8 +76,9 @@ class Unrounder {
   // The nodes that turn a quantised tensor back into floats, past any that only move its values.
   // Nothing if the integers have any other use.
   std::optional<std::vector<Node*>> EndsOf(const Node& quantise, const Grid& grid) {
-    static const NameSet kMovers = {"MaxPool", "Resize", "Reshape",   "Transpose", "Split", "Slice",
-                                    "Flatten", "Squeeze", "Unsqueeze", "Gather",    "Identity"};
+    static const NameSet kMovers = {"MaxPool",   "Resize", "Reshape", "Transpose",
+                                    "Split",     "Slice",  "Flatten", "Squeeze",
+                                    "Unsqueeze", "Gather", "Identity"};
     std::vector<Node*> ends;
     std::vector<std::string> pending = quantise.outputs;
     std::set<const Node*> seen;
@@ -102,8 +103,16 @@ class Unrounder {
 
   // ONNX Runtime leaves out a ReLU or ReLU6 after these, since a range from zero does its work.
   bool StandsForRelu(const std::string& input, const Grid& grid) {
-    static const NameSet kSums = {"Conv", "ConvTranspose",      "Gemm",  "MatMul", "Add", "Mul",
-                                  "Concat", "BatchNormalization", "InstanceNormalization", "MaxPool"};
+    static const NameSet kSums = {"Conv",
+                                  "ConvTranspose",
+                                  "Gemm",
+                                  "MatMul",
+                                  "Add",
+                                  "Mul",
+                                  "Concat",
+                                  "BatchNormalization",
+                                  "InstanceNormalization",
+                                  "MaxPool"};
     const Node* producer = producers_[input];
     return grid.lowest() == 0 && producer != nullptr && kSums.contains(producer->op);
   }
@@ -154,8 +163,8 @@ class Unrounder {
       const at::Tensor& integers = *ConstantInput(*product, 1);
       while (convolves && zero.dim() < integers.dim()) zero = zero.unsqueeze(-1);
       if (zero.numel() > integers.numel()) throw BadGraph("it has more zero points than weights");
-      const std::string weights =
-          AddConstant(product->outputs[0] + "/weights", integers.to(at::kFloat, false, true).sub_(zero));
+      const std::string weights = AddConstant(product->outputs[0] + "/weights",
+                                              integers.to(at::kFloat, false, true).sub_(zero));
       Become(*product, convolves ? "Conv" : "MatMul", {quantise.inputs[0], weights});
     }
     AddConstant(quantise.outputs[1], at::scalar_tensor(1, at::kFloat));

@@ -6,7 +6,7 @@ namespace {
 // An operand is three inputs in a row: its integers, its scale and its zero point.
 struct QuantisedForm {
   const char* plain;
-  int operands;        // They start at input 0. Concat has any number, after its output's scale.
+  int operands;         // They start at input 0. Concat has any number, after its output's scale.
   size_t output_scale;  // The input that holds it. The zero point is the next.
   size_t bias = 0;      // The input that holds it, if there is one.
 };

@@ -24,13 +24,15 @@ std::string ExportCommand(const fs::path& file) {
 
 [[noreturn]] void RefuseWeights(const fs::path& file) {
   if (file.extension() == ".pth" || file.extension() == ".pkl" || file.extension() == ".pb") {
-    RefuseFile(file,
-           "holds weights or a Caffe2 graph, as Detectron2 writes them, not TorchScript. Export "
-           "TorchScript on the CPU as docs/exporting.md shows (it covers torchvision's state dicts "
-           "too); that file also runs on CUDA here.");
+    RefuseFile(
+        file,
+        "holds weights or a Caffe2 graph, as Detectron2 writes them, not TorchScript. Export "
+        "TorchScript on the CPU as docs/exporting.md shows (it covers torchvision's state dicts "
+        "too); that file also runs on CUDA here.");
   }
-  RefuseFile(file, "is a pickled checkpoint, not TorchScript, and the server never unpickles. Run {}.",
-         ExportCommand(file));
+  RefuseFile(file,
+             "is a pickled checkpoint, not TorchScript, and the server never unpickles. Run {}.",
+             ExportCommand(file));
 }
 
 // LibTorch reads nothing from a member that is marked as a folder, and reports no error.
@@ -58,7 +60,7 @@ void RequireChecksums(const fs::path& file) {
     if (read == 0 && !HidesItsBytes(archive.get(), index)) continue;
     const char* name = zip_get_name(archive.get(), index, ZIP_FL_ENC_RAW);
     RefuseFile(file, "is damaged: its part {} does not match its checksum. Copy it again.",
-           Quoted(name != nullptr ? name : ""));
+               Quoted(name != nullptr ? name : ""));
   }
 }
 
@@ -95,7 +97,9 @@ void RequireIntactTorchScript(const fs::path& file) {
   if (!start.starts_with("PK")) {
     const bool pickle = start[0] == '\x80' || file.extension() == ".pkl";
     if (pickle || file.extension() == ".pb") RefuseWeights(file);
-    RefuseFile(file, "is not a TorchScript archive. `boxserve-models export` makes one. If it is ONNX, end its name in .onnx.");
+    RefuseFile(file,
+               "is not a TorchScript archive. `boxserve-models export` makes one. If it is ONNX, "
+               "end its name in .onnx.");
   }
 
   std::vector<std::string> records;

@@ -22,7 +22,9 @@ TYPES = {
 def documented_operators() -> list[str]:
     """Of ONNX's own domain."""
     section = (ROOT / "docs" / "onnx.md").read_text().split("## Operators")[1].split("\n## ")[0]
-    rows = [line for line in section.splitlines() if line.startswith("|") and "microsoft" not in line]
+    rows = [
+        line for line in section.splitlines() if line.startswith("|") and "microsoft" not in line
+    ]
     return sorted(re.findall(r"`([A-Z]\w+)`", "".join(rows)))
 
 
@@ -53,6 +55,9 @@ def _is_valid_when_served(model) -> bool:
     """The package writes each test for the newest opset, though most hold for older ones too."""
     ports = [*model.graph.input, *model.graph.output]
     if any(port.type.tensor_type.elem_type not in TYPES for port in ports):
+        return False
+    # The checker reads no attribute's text, and this reduction came with opset 29.
+    if any(one.name == "reduction" and one.s == b"mean" for one in model.graph.node[0].attribute):
         return False
     (opset,) = model.opset_import
     opset.version = min(max(opset.version, OLDEST_OPSET), NEWEST_OPSET)

@@ -1,4 +1,5 @@
 // Answers each line of JSON on its input with one: runner.py describes both.
+#include <ATen/Context.h>
 #include <fmt/ranges.h>
 
 #include <iostream>
@@ -54,6 +55,7 @@ Json Run(const Json& request) {
 int main() {
   using namespace boxserve;
   MemoryCap::Install();
+  at::globalContext().setAllowTF32CuDNN(false);
   simulated::RegisterBackend();
   ops::RegisterDeviceKernels(c10::DeviceType::PrivateUse1, kernels::cuda::Kernels(), nullptr);
   std::cout << Json(onnx::OperatorNames()) << '\n' << std::flush;

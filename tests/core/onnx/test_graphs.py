@@ -20,7 +20,8 @@ X = RANDOM.normal(size=(2, 4, 6, 5)).astype(np.float32)
 
 def graph(opset, body, outputs="float[] y", **weights):
     model = parser.parse_model(
-        f'<ir_version: 9, opset_import: ["" : {opset}]> g (float[N,4,H,W] x) => ({outputs}) {{{body}}}'
+        f'<ir_version: 9, opset_import: ["" : {opset}]> '
+        f"g (float[N,4,H,W] x) => ({outputs}) {{{body}}}"
     )
     for name, value in weights.items():
         model.graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
@@ -38,14 +39,15 @@ def normal(*shape):
 # The node tests are written for each operator's newest form alone.
 OLDER_FORMS = {
     "softmax over several axes": graph(11, "y = Softmax<axis=2>(x)"),
-    "softmax by default": graph(12, "y = LogSoftmax(x)"),
+    "softmax by default": graph(12, "y = Softmax(x)"),
     "split by attribute": graph(11, "a, y = Split<axis=1, split=[1,3]>(x)"),
     "squeeze by attribute": graph(11, "a = Unsqueeze<axes=[-1,0]>(x) y = Squeeze<axes=[0]>(a)"),
     "sum by attribute": graph(11, "y = ReduceSum<axes=[1,-1], keepdims=0>(x)"),
     "mean by attribute": graph(17, "y = ReduceMean<axes=[2]>(x)"),
     "resize with empty inputs": graph(
         11,
-        'y = Resize<mode="linear", coordinate_transformation_mode="pytorch_half_pixel">(x, e, e, s)',
+        'y = Resize<mode="linear", coordinate_transformation_mode="pytorch_half_pixel">'
+        "(x, e, e, s)",
         e=floats(),
         s=[2, 4, 9, 7],
     ),
@@ -69,8 +71,10 @@ OLDER_FORMS = {
     "a sigmoid that is also read": graph(11, "g = Sigmoid(x) s = Mul(x, g) y = Add(s, g)"),
     "nodes out of order": graph(13, "y = Neg(b) b = Exp(a) a = Abs(x)"),
     "an integer by -1": graph(
-        13, "q = Div(low, one) f = Cast<to=1>(q) s = Sign(f) m = Abs(s) y = Mul(x, m)",
-        low=[-(2**63) + 1], one=[-1]
+        13,
+        "q = Div(low, one) f = Cast<to=1>(q) s = Sign(f) m = Abs(s) y = Mul(x, m)",
+        low=[-(2**63) + 1],
+        one=[-1],
     ),
     "ties in a top k": graph(
         13,
@@ -124,13 +128,15 @@ def test_a_shape_that_depends_on_values_does_make_the_gpu_wait(runner):
 NETWORK = graph(
     17,
     """a = Conv<pads=[1,1,1,1]>(x, w1, b1) g = Sigmoid(a) s = Mul(a, g)
-    c = Conv(s, w2, b1) r = Relu(c) p = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(r)
+    c = Conv(s, w2, b2) r = Relu(c) p = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(r)
     d = Conv(p, w3) six = Clip(d, zero, top) l = LeakyRelu<alpha=0.1>(a) u = Add(l, six)
     j = Concat<axis=1>(u, p) v = AveragePool<kernel_shape=[2,2]>(j) m = GlobalAveragePool(v)
-    f = Flatten(m) h = Gemm<transB=1>(f, w4, b1) k = MatMul(h, w5) y = Softmax(k)""",
+    f = Flatten(m) h = Gemm<transB=1>(f, w4, b4) k = MatMul(h, w5) y = Softmax(k)""",
     "float[N,8] y, float[N,16,H,W] j",
     w1=normal(8, 4, 3, 3),
     b1=normal(8),
+    b2=normal(8),
+    b4=normal(8),
     w2=normal(8, 8, 1, 1),
     w3=normal(8, 8, 1, 1) * 8,
     w4=normal(8, 16),
@@ -144,7 +150,11 @@ STATIC = {
     "qdq by channel": {"per_channel": True, **UNSIGNED},
     "qdq symmetric": {"extra_options": {"ActivationSymmetric": True}},
     "operators": {"quant_format": QuantFormat.QOperator, **UNSIGNED},
-    "operators by channel": {"quant_format": QuantFormat.QOperator, "per_channel": True, **UNSIGNED},
+    "operators by channel": {
+        "quant_format": QuantFormat.QOperator,
+        "per_channel": True,
+        **UNSIGNED,
+    },
 }
 
 
@@ -153,7 +163,9 @@ def error_of(actual, expected):
 
 
 @pytest.mark.parametrize("style", [*STATIC, "dynamic", "dynamic by channel", "another tool's"])
-def test_a_quantised_file_is_near_onnx_runtimes_result_and_nearer_the_floats(runner, style, tmp_path):
+def test_a_quantised_file_is_near_onnx_runtimes_result_and_nearer_the_floats(
+    runner, style, tmp_path
+):
     plain, quantised = tmp_path / "plain.onnx", tmp_path / "quantised.onnx"
     onnx.save(NETWORK, plain)
     if style.startswith("dynamic"):

@@ -26,7 +26,9 @@ def with_tensor(**fields):
 
 
 def external(location, dims=(1,), **keys):
-    entries = [{"key": key, "value": value} for key, value in {"location": location, **keys}.items()]
+    entries = [
+        {"key": key, "value": value} for key, value in {"location": location, **keys}.items()
+    ]
     return with_tensor(dims=dims, data_location=TensorProto.EXTERNAL, external_data=entries)
 
 

@@ -71,7 +71,9 @@ def test_a_model_gives_the_same_from_either_format(opset, options, tmp_path):
 
 def test_a_declared_size_is_held_to_though_the_graph_would_run_on_others(tmp_path, good):
     model = onnx.load(good)
-    for dimension, size in zip(model.graph.input[0].type.tensor_type.shape.dim, (1, 3, 96, 160), strict=True):
+    for dimension, size in zip(
+        model.graph.input[0].type.tensor_type.shape.dim, (1, 3, 96, 160), strict=True
+    ):
         dimension.dim_value = size
     onnx.save(model, tmp_path / "m.onnx")
     with Server(tmp_path, "--max-batch", 4) as server:
@@ -81,7 +83,16 @@ def test_a_declared_size_is_held_to_though_the_graph_would_run_on_others(tmp_pat
 
 
 def test_names_come_through_whatever_python_had_to_escape(tmp_path):
-    names = ["it's", 'a "b"', "both ' \"", "back\\slash", "été 人 🙂", "nb\xa0sp", "\U000e0041", "0: (x)"]
+    names = [
+        "it's",
+        'a "b"',
+        "both ' \"",
+        "back\\slash",
+        "été 人 🙂",
+        "nb\xa0sp",
+        "\U000e0041",
+        "0: (x)",
+    ]
     tiny_onnx(tmp_path / "m.onnx", labels=names)
     with Server(tmp_path) as server:
         assert server.client().model("m").labels == names

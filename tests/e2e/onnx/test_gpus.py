@@ -39,7 +39,9 @@ def test_it_waits_for_the_gpu_no_more_than_a_request_must(folder):
 def test_it_runs_in_the_precision_asked_for(folder, precision):
     with SimulatedServer(folder, ["capability=8.6"], "--precision", precision) as server:
         answers = detect_all(server.client())
-    assert {(one.execution.device, one.execution.precision) for one in answers} == {("cuda:0", precision)}
+    assert {(one.execution.device, one.execution.precision) for one in answers} == {
+        ("cuda:0", precision)
+    }
     zoo.assert_cpus_boxes("yolo", answers, pixels=0.5, score=0.02)
 
 

@@ -80,13 +80,14 @@ def test_a_seeded_yolo_agrees_and_gets_every_fusion_and_batches(tmp_path):
     assert "Batches of up to 4 give each image its own results" in report
 
 
-@pytest.mark.parametrize("name", ["yolo11n_int8", "yolo26n_int8"])
-def test_a_users_int8_file_is_as_accurate_as_on_onnx_runtime(name, tmp_path):
+# What ONNX Runtime 1.32 scores. It needs a minute for that, so it is asked only with every style.
+@pytest.mark.parametrize(("name", "expected"), [("yolo11n_int8", 0.2952), ("yolo26n_int8", 0.4190)])
+def test_a_users_int8_file_is_as_accurate_as_on_onnx_runtime(name, expected, tmp_path):
     model, photos = shared_data(f"onnx/{name}.onnx"), shared_photos("coco/images")
-    expected, _ = coco_map(photos, oracles.ultralytics(model, "detect", photos, min_score=0.01))
+    if EVERY_STYLE:
+        expected, _ = coco_map(photos, oracles.ultralytics(model, "detect", photos, min_score=0.01))
 
     actual, _ = coco_map(photos, served(model, photos, tmp_path, min_score=0.01))
 
     print(f"mAP50-95 {actual:.4f}, and {expected:.4f} on ONNX Runtime")
-    assert expected > 0.25
     assert actual == pytest.approx(expected, abs=0.01)

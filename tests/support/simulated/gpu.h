@@ -26,7 +26,7 @@ struct Panel {
   std::atomic<int64_t> refused_allocations;
   std::atomic<int64_t> spilled_bytes;  // The most that has lain in host memory at once.
   std::atomic<int64_t> uploaded_bytes;
-  std::atomic<int64_t> host_waits;  // Copies and operators for which CUDA would drain its stream.
+  std::atomic<int64_t> host_waits;   // Copies and operators for which CUDA would drain its stream.
   std::atomic<int64_t> has_context;  // Something has made CUDA set up this GPU.
 
   // cuDNN's.

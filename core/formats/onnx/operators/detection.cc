@@ -35,7 +35,8 @@ Tensors NonMaxSuppression(const Call& call) {
   const at::Tensor boxes = OrderedCorners(call[0], call.node.Flag("center_point_box"));
   const Tensors kept = ops::BatchedNms(
       call.placement, boxes.unsqueeze(1).expand({-1, classes, -1, -1}).flatten(0, 1),
-      scores.flatten(0, 1), std::nullopt, limit(3).value_or(0), limit(4), static_cast<int64_t>(most));
+      scores.flatten(0, 1), std::nullopt, limit(3).value_or(0), limit(4),
+      static_cast<int64_t>(most));
   for (int64_t list = 0; list < std::ssize(kept); ++list) {
     const at::Tensor& chosen = kept[list];
     if (chosen.numel() == 0) continue;
@@ -65,7 +66,8 @@ struct RoiPooling {
                                          int64_t cells) const {
     const double span = aligned ? (end - start) * scale : std::max((end - start) * scale, 1.0);
     const double bin = span / static_cast<double>(bins);
-    const int64_t count = samples > 0 ? samples : std::lround(std::clamp(std::ceil(bin), 1.0, 4096.0));
+    const int64_t count =
+        samples > 0 ? samples : std::lround(std::clamp(std::ceil(bin), 1.0, 4096.0));
     const at::Tensor places = at::arange(bins * count, at::kFloat)
                                   .add(0.5)
                                   .mul(bin / static_cast<double>(count))
@@ -117,7 +119,10 @@ Tensors RoiAlign(const Call& call) {
 
 std::vector<Operator> DetectionOperators() {
   return {
-      {.name = "NonMaxSuppression", .kernel = NonMaxSuppression, .host_inputs = kInputs<2, 3, 4>, .changes_type = true},
+      {.name = "NonMaxSuppression",
+       .kernel = NonMaxSuppression,
+       .host_inputs = kInputs<2, 3, 4>,
+       .changes_type = true},
       {"RoiAlign", RoiAlign},
   };
 }

@@ -107,9 +107,13 @@ Values LowerElu(Emitter& emit) {
   return {emit.Aten("aten::elu", {emit.Input(0), emit.node().Number("alpha", 1)})};
 }
 
-Tensors PRelu(const Call& call) { return {at::where(call[0].lt(0), call[0].mul(call[1]), call[0])}; }
+Tensors PRelu(const Call& call) {
+  return {at::where(call[0].lt(0), call[0].mul(call[1]), call[0])};
+}
 
-Tensors Gelu(const Call& call) { return {at::gelu(call[0], call.node.Text("approximate", "none"))}; }
+Tensors Gelu(const Call& call) {
+  return {at::gelu(call[0], call.node.Text("approximate", "none"))};
+}
 
 Tensors IsInf(const Call& call) {
   at::Tensor found = call[0].isinf();
@@ -176,7 +180,10 @@ std::vector<Operator> ElementwiseOperators() {
       {.name = "Mul", .lowering = LowerMul, .is_layer = true},
       {.name = "Identity", .lowering = LowerIdentity, .is_layer = true},
       {.name = "Clip", .kernel = Clip, .lowering = LowerClip, .is_layer = true},
-      {.name = "HardSigmoid", .kernel = HardSigmoid, .lowering = LowerHardSigmoid, .is_layer = true},
+      {.name = "HardSigmoid",
+       .kernel = HardSigmoid,
+       .lowering = LowerHardSigmoid,
+       .is_layer = true},
       {.name = "HardSwish", .lowering = Unary<"aten::hardswish">, .is_layer = true},
       {.name = "LeakyRelu", .lowering = LowerLeakyRelu, .is_layer = true},
       {.name = "Mish", .lowering = Unary<"aten::mish">, .is_layer = true},

@@ -106,7 +106,8 @@ Tensors TopK(const Call& call) {
   at::Tensor places;
   if (values.scalar_type() == at::kFloat) {
     const at::Tensor order = Counting(values.size(axis), values).view(Along(axis, values.dim()));
-    places = std::get<1>(SortKeys(values, largest ? order.neg() : order).topk(count, axis, largest));
+    places =
+        std::get<1>(SortKeys(values, largest ? order.neg() : order).topk(count, axis, largest));
   } else {
     places = std::get<1>(values.sort(/*stable=*/true, axis, largest)).narrow(axis, 0, count);
   }

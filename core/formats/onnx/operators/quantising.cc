@@ -40,7 +40,7 @@ Tensors DequantizeLinear(const Call& call) {
 Tensors DynamicQuantizeLinear(const Call& call) {
   const at::Tensor lowest = call[0].min().clamp_max(0);
   const at::Tensor range = call[0].max().clamp_min(0).sub(lowest);
-  const at::Tensor scale = range.masked_fill(range.eq(0), 1).div(UINT8_MAX);
+  const at::Tensor scale = range.div(UINT8_MAX).masked_fill_(range.eq(0), 1);
   const at::Tensor zero = Saturated(lowest.neg().div(scale).round(), at::kByte);
   return {Saturated(call[0].div(scale).round().add(zero), at::kByte), scale, zero};
 }

@@ -81,16 +81,14 @@ Tensors CumSum(const Call& call) {
 }
 
 // Before opset 13 it is over all the axes from the given one on.
-Emitter::Values LowerSoftmaxAs(const char* op, Emitter& emit) {
+Emitter::Values LowerSoftmax(Emitter& emit) {
   const Node& node = emit.node();
   const Emitter::Value input = emit.Input(0);
-  if (node.opset >= 13) return {emit.Aten(op, {input, node.Int("axis", -1)})};
+  if (node.opset >= 13) return {emit.Aten("aten::softmax", {input, node.Int("axis", -1)})};
   const Emitter::Value rows = emit.Aten("aten::flatten", {input, node.Int("axis", 1)});
-  return {emit.Aten("aten::reshape", {emit.Aten(op, {rows, -1}), emit.Aten("aten::size", {input})})};
+  return {emit.Aten("aten::reshape",
+                    {emit.Aten("aten::softmax", {rows, -1}), emit.Aten("aten::size", {input})})};
 }
-
-Emitter::Values LowerSoftmax(Emitter& emit) { return LowerSoftmaxAs("aten::softmax", emit); }
-Emitter::Values LowerLogSoftmax(Emitter& emit) { return LowerSoftmaxAs("aten::log_softmax", emit); }
 
 double EpsilonOf(const Node& node) { return node.Number("epsilon", 1e-5); }
 
@@ -125,8 +123,8 @@ Tensors LayerNormalization(const Call& call) {
   const at::Tensor& input = call[0];
   const at::IntArrayRef sizes = input.sizes().slice(AxisOf(call.node.Int("axis", -1), input.dim()));
   const auto [normalised, mean, inverse_deviation] = at::native_layer_norm(
-      input, sizes, call[1].expand(sizes),
-      call.Has(2) ? call[2].expand(sizes) : at::Tensor(), EpsilonOf(call.node));
+      input, sizes, call[1].expand(sizes), call.Has(2) ? call[2].expand(sizes) : at::Tensor(),
+      EpsilonOf(call.node));
   return {normalised, mean, inverse_deviation};
 }
 
@@ -144,7 +142,6 @@ std::vector<Operator> ReducingOperators() {
       {"GlobalAveragePool", GlobalPool<MeanOver>},
       {"GlobalMaxPool", GlobalPool<ExtremeOver<true>>},
       {"Softmax", nullptr, LowerSoftmax},
-      {"LogSoftmax", nullptr, LowerLogSoftmax},
       {.name = "BatchNormalization", .lowering = LowerBatchNormalization, .is_layer = true},
       {"GroupNormalization", GroupNormalization},
       {"InstanceNormalization", InstanceNormalization},

@@ -64,20 +64,19 @@ std::vector<ResizedAxis> ResizedAxes(const Call& call) {
 at::Tensor SourcePlaces(const std::string& transformation, const ResizedAxis& one) {
   const at::Tensor out = at::arange(one.to, at::kDouble);
   const auto from = static_cast<double>(one.from);
-  const double exact_length = one.scale * from;
   const at::Tensor by_centres = out.add(0.5).div(one.scale).sub(0.5);
   if (transformation == "half_pixel") return by_centres;
   if (transformation == "asymmetric") return out.div(one.scale);
   if (transformation == "pytorch_half_pixel") return one.to > 1 ? by_centres : out;
   if (transformation == "tf_half_pixel_for_nn") return by_centres.add(0.5);
   if (transformation == "half_pixel_symmetric") {
-    return by_centres.add(from / 2 * (1 - static_cast<double>(one.to) / exact_length));
+    return by_centres.add((from - static_cast<double>(one.to) / one.scale) / 2);
   }
   if (transformation == "align_corners") {
-    return one.to > 1 ? out.mul(from - 1).div(exact_length - 1) : out;
+    return one.to > 1 ? out.mul(from - 1).div(one.to - 1) : out;
   }
   if (transformation != "tf_crop_and_resize") throw BadGraph("its transformation is unknown");
-  const at::Tensor along = one.to > 1 ? out.div(exact_length - 1) : out.add(0.5);
+  const at::Tensor along = one.to > 1 ? out.div(one.to - 1) : out.add(0.5);
   return along.mul(one.crop_end - one.crop_start).add(one.crop_start).mul(from - 1);
 }
 
@@ -105,16 +104,20 @@ at::Tensor ResizeAxis(const Call& call, const at::Tensor& input, const ResizedAx
     return input.index_select(one.axis, Upload(inside, call.device));
   };
   const std::string mode = node.Text("mode", "nearest");
-  if (mode == "nearest") return pick(NearestTo(places, node.Text("nearest_mode", "round_prefer_floor")));
+  if (mode == "nearest")
+    return pick(NearestTo(places, node.Text("nearest_mode", "round_prefer_floor")));
   if (mode != "linear" && mode != "cubic") throw BadGraph("its mode is unknown");
 
   const double narrowing = node.Flag("antialias") ? std::min(one.scale, 1.0) : 1;
   const int64_t reach = ResizedLength(std::ceil((mode == "cubic" ? 2 : 1) / narrowing));
-  const at::Tensor taps = places.floor().add(at::arange(1 - reach, reach + 1, at::kDouble).unsqueeze(1));
+  const at::Tensor taps =
+      places.floor().add(at::arange(1 - reach, reach + 1, at::kDouble).unsqueeze(1));
   const at::Tensor distances = taps.sub(places).abs().mul(narrowing);
-  at::Tensor weights = mode == "cubic" ? CubicWeights(distances, node.Number("cubic_coeff_a", -0.75))
-                                       : distances.neg().add(1).clamp_min(0);
-  if (node.Flag("exclude_outside")) weights.masked_fill_(taps.lt(0).logical_or(taps.ge(one.from)), 0);
+  at::Tensor weights = mode == "cubic"
+                           ? CubicWeights(distances, node.Number("cubic_coeff_a", -0.75))
+                           : distances.neg().add(1).clamp_min(0);
+  if (node.Flag("exclude_outside"))
+    weights.masked_fill_(taps.lt(0).logical_or(taps.ge(one.from)), 0);
   weights = Upload(weights.div(weights.sum(0)).to(at::kFloat), call.device);
 
   const auto term = [&](int64_t tap) {
@@ -146,9 +149,10 @@ Tensors Resize(const Call& call) {
 Emitter::Values LowerResize(Emitter& emit) {
   const Node& node = emit.node();
   const std::string rounding = node.Text("nearest_mode", "round_prefer_floor");
-  const bool repeats = TransformationOf(node) == "asymmetric"
-                           ? rounding == "floor"
-                           : TransformationOf(node) == "half_pixel" && rounding.starts_with("round");
+  const bool repeats =
+      TransformationOf(node) == "asymmetric"
+          ? rounding == "floor"
+          : TransformationOf(node) == "half_pixel" && rounding.starts_with("round");
   const at::Tensor* scales = emit.Constant(2);
   if (node.Text("mode", "nearest") != "nearest" || !repeats || node.attributes.contains("axes") ||
       scales == nullptr || scales->sizes() != at::IntArrayRef{4}) {
@@ -178,7 +182,11 @@ Tensors GridSample(const Call& call) {
 
 std::vector<Operator> ResamplingOperators() {
   return {
-      {.name = "Resize", .kernel = Resize, .lowering = LowerResize, .host_inputs = kInputs<1, 2, 3>, .is_layer = true},
+      {.name = "Resize",
+       .kernel = Resize,
+       .lowering = LowerResize,
+       .host_inputs = kInputs<1, 2, 3>,
+       .is_layer = true},
       {"GridSample", GridSample},
   };
 }

@@ -32,7 +32,8 @@ Values LowerSize(Emitter& emit) { return {emit.Aten("aten::prod", {SizesOfInput(
 
 Tensors ConstantOfShape(const Call& call) {
   const auto* value = call.node.Find<at::Tensor>("value");
-  if (value == nullptr) return {at::full(call.Sizes(0), 0, at::dtype(at::kFloat).device(call.device))};
+  if (value == nullptr)
+    return {at::full(call.Sizes(0), 0, at::dtype(at::kFloat).device(call.device))};
   return {at::full(call.Sizes(0), value->item(), value->options().device(call.device))};
 }
 
@@ -63,8 +64,8 @@ Tensors Flatten(const Call& call) {
   const at::IntArrayRef sizes = call[0].sizes();
   const int64_t given = call.node.Int("axis", 1);
   const int64_t axis = given == call[0].dim() ? given : AxisOf(given, call[0].dim());
-  return {call[0].reshape({c10::multiply_integers(sizes.slice(0, axis)),
-                           c10::multiply_integers(sizes.slice(axis))})};
+  return {call[0].reshape(
+      {c10::multiply_integers(sizes.slice(0, axis)), c10::multiply_integers(sizes.slice(axis))})};
 }
 
 Tensors Squeeze(const Call& call) {
@@ -144,9 +145,12 @@ at::Tensor SliceBackwards(const at::Tensor& input, const AxisSlice& slice) {
 }
 
 Tensors Slice(const Call& call) {
-  const auto optional = [&](size_t index) { return call.Has(index) ? call.Integers(index) : Ints(); };
+  const auto optional = [&](size_t index) {
+    return call.Has(index) ? call.Integers(index) : Ints();
+  };
   at::Tensor result = call[0];
-  for (const AxisSlice& slice : SlicesOf(call.Integers(1), call.Integers(2), optional(3), optional(4))) {
+  for (const AxisSlice& slice :
+       SlicesOf(call.Integers(1), call.Integers(2), optional(3), optional(4))) {
     result = slice.step < 0 ? SliceBackwards(result, slice)
                             : result.slice(slice.axis, slice.start, slice.end, slice.step);
   }
@@ -181,35 +185,44 @@ Tensors Tile(const Call& call) {
   return {call[0].repeat(repeats)};
 }
 
-at::Tensor PadAxis(const at::Tensor& input, int64_t axis, int64_t before, int64_t after,
-                   const std::string& mode) {
-  const int64_t length = input.size(axis);
-  const at::Tensor places = at::arange(-before, length + after, input.options().dtype(at::kLong));
-  if (mode == "edge" || length <= 1) return input.index_select(axis, places.clamp(0, length - 1));
-  if (mode == "wrap") return input.index_select(axis, places.remainder(length));
-  if (mode != "reflect") throw BadGraph("its mode is unknown");
+// Where each element of a padded axis comes from.
+at::Tensor PaddingSources(const at::Tensor& places, int64_t length, const std::string& mode) {
   const int64_t last = length - 1;
-  return input.index_select(axis, places.add(last).remainder(2 * last).sub(last).abs());
+  if (mode == "edge" || length <= 1) return places.clamp(0, last);
+  if (mode == "wrap") return places.remainder(length);
+  if (mode != "reflect") throw BadGraph("its mode is unknown");
+  return places.add(last).remainder(2 * last).sub(last).abs();
+}
+
+// Negative padding crops.
+at::Tensor PadAxis(const Call& call, const at::Tensor& input, int64_t axis, int64_t before,
+                   int64_t after) {
+  const std::string mode = call.node.Text("mode", "constant");
+  const int64_t length = input.size(axis) + before + after;
+  const int64_t first = std::max<int64_t>(-before, 0);
+  const int64_t end = std::max(input.size(axis) + std::min<int64_t>(after, 0), first);
+  const at::Tensor kept = input.slice(axis, first, end);
+  const int64_t lead = std::max<int64_t>(std::min(before, length), 0);
+  if (mode != "constant") {
+    const at::Tensor places = at::arange(-lead, length - lead, input.options().dtype(at::kLong));
+    return kept.index_select(axis, PaddingSources(places, kept.size(axis), mode));
+  }
+  Ints last_axis_first(2 * (input.dim() - 1 - axis));
+  last_axis_first.insert(last_axis_first.end(), {lead, length - lead - kept.size(axis)});
+  const bool has_value = call.Has(2) && call[2].numel() > 0;
+  return at::constant_pad_nd(kept, last_axis_first, has_value ? call[2].item() : 0);
 }
 
 Tensors Pad(const Call& call) {
   const Ints pads = call.Sizes(1);
-  const int64_t rank = call[0].dim();
   const int64_t count = std::ssize(pads) / 2;
-  const std::string mode = call.node.Text("mode", "constant");
-  Ints last_axis_first(2 * rank);
   at::Tensor result = call[0];
   for (int64_t i = 0; i < count; ++i) {
-    const int64_t axis = AxisOf(call.Has(3) ? call.Integers(3).at(i) : i, rank);
-    last_axis_first[2 * (rank - 1 - axis)] = pads[i];
-    last_axis_first[2 * (rank - 1 - axis) + 1] = pads[count + i];
-    if (mode != "constant" && (pads[i] != 0 || pads[count + i] != 0)) {
-      result = PadAxis(result, axis, pads[i], pads[count + i], mode);
-    }
+    if (pads[i] == 0 && pads[count + i] == 0) continue;
+    const int64_t axis = AxisOf(call.Has(3) ? call.Integers(3).at(i) : i, result.dim());
+    result = PadAxis(call, result, axis, pads[i], pads[count + i]);
   }
-  if (mode != "constant") return {result};
-  const bool has_value = call.Has(2) && call[2].numel() > 0;
-  return {at::constant_pad_nd(result, last_axis_first, has_value ? call[2].item() : 0)};
+  return {result};
 }
 
 int64_t BlockSize(const Call& call) {
@@ -244,7 +257,10 @@ std::vector<Operator> ShapeOperators() {
   return {
       {.name = "Shape", .lowering = LowerShape, .changes_type = true},
       {.name = "Size", .lowering = LowerSize, .changes_type = true},
-      {.name = "ConstantOfShape", .kernel = ConstantOfShape, .host_inputs = kInputs<0>, .changes_type = true},
+      {.name = "ConstantOfShape",
+       .kernel = ConstantOfShape,
+       .host_inputs = kInputs<0>,
+       .changes_type = true},
       {"Range", Range, nullptr, kInputs<0, 1, 2>},
       {"Reshape", Reshape, LowerReshape, kInputs<1>},
       {"Flatten", Flatten},
@@ -252,7 +268,11 @@ std::vector<Operator> ShapeOperators() {
       {"Unsqueeze", Unsqueeze, nullptr, kInputs<1>},
       {"Transpose", ReverseAxes, LowerTranspose},
       {.name = "Concat", .lowering = LowerConcat, .is_layer = true},
-      {.name = "Split", .kernel = Split, .lowering = LowerSplit, .host_inputs = kInputs<1>, .is_layer = true},
+      {.name = "Split",
+       .kernel = Split,
+       .lowering = LowerSplit,
+       .host_inputs = kInputs<1>,
+       .is_layer = true},
       {"Slice", Slice, LowerSlice, kInputs<1, 2, 3, 4>},
       {"Expand", Expand, nullptr, kInputs<1>},
       {"Tile", Tile, nullptr, kInputs<1>},

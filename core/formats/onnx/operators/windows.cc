@@ -1,4 +1,5 @@
-// Convolutions and pooling. The usual ones are lowered, and kernels do the other ranks and paddings.
+// Convolutions and pooling. The usual ones are lowered, and kernels do the other ranks and
+// paddings.
 #include "core/formats/onnx/operators/windows.h"
 
 #include <ATen/ops/arange.h>
@@ -62,7 +63,8 @@ struct Window {
   // In the order that LibTorch pads by.
   static Ints LastAxisFirst(const Ints& starts, const Ints& ends) {
     Ints pads;
-    for (size_t axis = starts.size(); axis-- > 0;) pads.insert(pads.end(), {starts[axis], ends[axis]});
+    for (size_t axis = starts.size(); axis-- > 0;)
+      pads.insert(pads.end(), {starts[axis], ends[axis]});
     return pads;
   }
 
@@ -133,10 +135,10 @@ Emitter::Values LowerConvTranspose(Emitter& emit) {
   if (emit.Constant(1) == nullptr || node.attributes.contains("output_shape")) return {};
   const Window window = WindowOfWeights(node, *emit.Constant(1));
   if (!window.IsPlain2d()) return {};
-  return {emit.Aten("aten::conv_transpose2d",
-                    {emit.Input(0), emit.Input(1), emit.InputOrNone(2), window.strides,
-                     window.before, Window::Read(node, "output_padding", 2, 0), GroupsOf(node),
-                     window.dilations})};
+  return {
+      emit.Aten("aten::conv_transpose2d",
+                {emit.Input(0), emit.Input(1), emit.InputOrNone(2), window.strides, window.before,
+                 Window::Read(node, "output_padding", 2, 0), GroupsOf(node), window.dilations})};
 }
 
 // Lays out the values under each position of a pooling window along one last axis.
@@ -154,6 +156,8 @@ class Pooling {
       if (last_start < unpadded_end) overhang_[axis] = last_start - room;
     }
   }
+
+  bool is_dilated() const { return std::ranges::max(window_.dilations) > 1; }
 
   // `overhang` is the value beyond the padding, which only ceil_mode reaches.
   at::Tensor Windows(const at::Tensor& input, double padding, double overhang) const {
@@ -198,7 +202,9 @@ Tensors MaxPool(const Call& call) {
 Tensors AveragePool(const Call& call) {
   const Pooling pooling(call);
   const at::Tensor ones = call[0].slice(0, 0, 1).slice(1, 0, 1).clone().fill_(1);
-  const at::Tensor counts = pooling.Windows(ones, call.node.Flag("count_include_pad") ? 1 : 0, 0);
+  // PyTorch never counts the overhang. It has no dilated pooling, where ONNX's own tests do.
+  const double padding = call.node.Flag("count_include_pad") ? 1 : 0;
+  const at::Tensor counts = pooling.Windows(ones, padding, pooling.is_dilated() ? padding : 0);
   return {pooling.Windows(call[0], 0, 0).sum(-1).div_(counts.sum(-1))};
 }
 
@@ -216,8 +222,9 @@ std::optional<Window> PlainPoolingWindow(Emitter& emit) {
 Emitter::Values LowerMaxPool(Emitter& emit) {
   const std::optional<Window> window = PlainPoolingWindow(emit);
   if (!window) return {};
-  return {emit.Aten("aten::max_pool2d", {emit.Input(0), window->sizes, window->strides, window->before,
-                                         window->dilations, emit.node().Flag("ceil_mode")})};
+  return {
+      emit.Aten("aten::max_pool2d", {emit.Input(0), window->sizes, window->strides, window->before,
+                                     window->dilations, emit.node().Flag("ceil_mode")})};
 }
 
 Emitter::Values LowerAveragePool(Emitter& emit) {
