@@ -1,5 +1,6 @@
 find_package(fmt REQUIRED)
 find_package(OpenSSL REQUIRED)
+find_package(nlohmann_json REQUIRED)
 find_package(yaml-cpp REQUIRED)
 
 add_subdirectory(devices)
