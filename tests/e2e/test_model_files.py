@@ -83,7 +83,8 @@ REFUSALS = {
     "empty": "is empty",
     "half_copied": "cut short",
     "pointer": "git lfs pull",
-    "page": "not a TorchScript archive",
+    "page": "is a web page",
+    "text": "not a TorchScript archive",
     "other_zip": "zip file of another kind",
     "headless": r"\[1, 144, 40, 40\], \[1, 144, 20, 20\].*without its decoding head",
     "logits": r"\[1, 7, 400\].*not decoded",
@@ -111,6 +112,7 @@ def write_refused_files(folder, base):
     (folder / "half_copied.ts").write_bytes(base.read_bytes()[:9000])
     (folder / "pointer.pt").write_text("version https://git-lfs.github.com/spec/v1\n")
     (folder / "page.pt").write_text("<!doctype html>")
+    (folder / "text.pt").write_text("Not found")
     with zipfile.ZipFile(folder / "other_zip.pt", "w") as archive:
         archive.writestr("folder/notes.txt", "")
     derive(base, folder / "headless.ts", without_head)

@@ -163,7 +163,7 @@ def error_of(actual, expected):
 
 
 @pytest.mark.parametrize("style", [*STATIC, "dynamic", "dynamic by channel", "another tool's"])
-def test_a_quantised_file_is_near_onnx_runtimes_result_and_nearer_the_floats(
+def test_a_quantised_file_is_nearer_its_floats_than_on_onnx_runtime(
     runner, style, tmp_path
 ):
     plain, quantised = tmp_path / "plain.onnx", tmp_path / "quantised.onnx"
@@ -183,7 +183,7 @@ def test_a_quantised_file_is_near_onnx_runtimes_result_and_nearer_the_floats(
     ours = runner.run(model, {"x": X}).outputs
     theirs, floats = (run_on_onnxruntime(one, {"x": X}) for one in (model, NETWORK))
 
-    assert max(map(error_of, ours, theirs)) < 0.06
+    assert max(map(error_of, ours, floats)) < 0.03
     assert error_of(ours[1], floats[1]) < error_of(theirs[1], floats[1])
     # Each image gets what it gets alone.
     np.testing.assert_allclose(runner.run(model, {"x": X[1:]}).outputs[1], ours[1][1:], 1e-4, 1e-4)
