@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/base/fault.h"
 #include "core/base/text.h"
 #include "core/calibration/sensitivity.h"
 #include "core/devices/cpu_budget.h"
