@@ -6,7 +6,6 @@ namespace boxserve {
 namespace {
 
 double Overlap(const Detection& a, const Detection& b) {
-  if (a.class_id != b.class_id) return 0;
   const auto area = [](const Box& box) {
     return double{std::max(box.x2 - box.x1, 0.0F)} * std::max(box.y2 - box.y1, 0.0F);
   };
@@ -21,7 +20,8 @@ double Overlap(const Detection& a, const Detection& b) {
 void BoxAgreement::Add(const std::vector<Detection>& expected, const std::vector<Detection>& found) {
   for (const Detection& wanted : expected) {
     if (wanted.score <= kLeastScore) continue;
-    const auto is_same = [&](const Detection& one) { return Overlap(one, wanted) >= kLeastIou; };
+    const auto is_same = [&](const Detection& one) {
+ return one.class_id == wanted.class_id && Overlap(one, wanted) >= kLeastIou; };
     ++boxes;
     kept += std::ranges::any_of(found, is_same) ? 1 : 0;
   }

@@ -20,7 +20,8 @@ struct BoxAgreement {
 };
 
 // The sum, over `expected`, of how far the nearest of `found` has moved in place and in score. Each
-// adds a square, so that the harm of several layers adds up, and at most 1.
+// adds a square, so that the harm of several layers adds up, and at most 1. Classes do not
+// count, since the least change can swap two that score alike.
 double Displacement(const std::vector<Detection>& expected, const std::vector<Detection>& found);
 
 }  // namespace boxserve

@@ -1,6 +1,7 @@
 #include "core/calibration/calibrate.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/base/fault.h"
 #include "core/base/text.h"
@@ -42,8 +43,10 @@ class Calibrator {
   }
 
   Calibration Run(CalibrationReport& report) {
-    const std::vector<MeasuredLayer> layers = MeasureRanges();
-    Calibration calibration = WithoutSensitiveLayers(layers, MeasureHarm(layers));
+    std::vector<MeasuredLayer> layers = MeasureRanges();
+    std::vector<double> harm = MeasureHarm(layers);
+    NarrowTheWorst(layers, harm);
+    Calibration calibration = WithoutSensitiveLayers(layers, harm);
     report = Compare(InInt8(calibration));
     InInt8Checked(calibration);
     return calibration;
@@ -125,18 +128,41 @@ class Calibrator {
     return layers;
   }
 
+  double HarmOf(const CalibratedLayer& layer) {
+    const Predictor rounded = InInt8({layer});
+    double sum = 0;
+    for (const Example& example : examples_) {
+      sum += Displacement(example.expected, Detect(rounded, example.input));
+    }
+    return sum;
+  }
+
   std::vector<double> MeasureHarm(const std::vector<MeasuredLayer>& layers) {
     std::vector<double> harm;
     for (const MeasuredLayer& layer : layers) {
       job_.on_progress("layers", harm.size(), layers.size());
-      const Predictor rounded = InInt8({layer.calibrated});
-      double sum = 0;
-      for (const Example& example : examples_) {
-        sum += Displacement(example.expected, Detect(rounded, example.input));
-      }
-      harm.push_back(sum);
+      harm.push_back(HarmOf(layer.calibrated));
     }
     return harm;
+  }
+
+  // The first layers see rare, tall peaks at sharp edges, and do better to cut them off. The photos
+  // cannot show what narrowing costs on others, so it has to gain clearly.
+  void NarrowTheWorst(std::vector<MeasuredLayer>& layers, std::vector<double>& harm) {
+    const double worst = 2 * std::reduce(harm.begin(), harm.end()) / static_cast<double>(harm.size());
+    const size_t early = layers.size() / 4;
+    for (size_t i = 0; i < early; ++i) {
+      job_.on_progress("peaks", i, early);
+      if (harm[i] <= worst) continue;
+      const CalibratedLayer whole = layers[i].calibrated;
+      for (const float share : {0.7F, 0.5F, 0.35F}) {
+        CalibratedLayer narrowed = Narrowed(whole, share);
+        const double less = HarmOf(narrowed);
+        if (less > 0.8 * harm[i]) continue;
+        harm[i] = less;
+        layers[i].calibrated = std::move(narrowed);
+      }
+    }
   }
 
   CalibrationReport Compare(const Predictor& int8) const {

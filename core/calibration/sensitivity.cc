@@ -21,9 +21,9 @@ double ExtraTimeInFp32(const MeasuredLayer& layer) {
 Calibration WithoutSensitiveLayers(std::span<const MeasuredLayer> layers,
                                    std::span<const double> harm) {
   // A layer keeps fp32 if its share of the harm is this many times the share of time that it adds,
-  const double kLeastGain = getenv("GAIN") ? atof(getenv("GAIN")) : 4;
+  constexpr double kLeastGain = 4;
   // until the network has become this much slower.
-  const double kMostSlowing = getenv("SLOW") ? atof(getenv("SLOW")) : 0.1;
+  constexpr double kMostSlowing = 0.1;
 
   double total_time = 0;
   for (const MeasuredLayer& layer : layers) total_time += kInt8Time * layer.products;
@@ -42,7 +42,6 @@ Calibration WithoutSensitiveLayers(std::span<const MeasuredLayer> layers,
   }
   Calibration calibration;
   for (size_t i = 0; i < layers.size(); ++i) {
-    if (getenv("SHOW")) fprintf(stderr, "%2zu %3d>%3d k%d harm %.4f slow %.4f %s\n", i, layers[i].shape.in_channels, layers[i].shape.out_channels, layers[i].shape.window.y.size, harm[i], slowing(i), sensitive[i] ? "fp32" : "");
     if (!sensitive[i]) calibration.push_back(layers[i].calibrated);
   }
   return calibration;

@@ -24,6 +24,7 @@ struct LayerPacker::State {
     std::optional<LayerKey> key;
     std::shared_ptr<const conv::Convolution> fp32;
     std::shared_ptr<const conv::Convolution> int8;
+    conv::InputRange range;  // That `int8` was packed for.
   };
 
   const CalibratedLayer* CalibrationOf(Entry& entry) const {
@@ -56,6 +57,10 @@ std::shared_ptr<const conv::Convolution> LayerPacker::Pack(const ConvolutionNode
   const std::optional<conv::Algorithm> algorithm = conv::Convolution::ChooseInt8(shape);
   const CalibratedLayer* range = algorithm ? state_->CalibrationOf(entry) : nullptr;
   state_->asked_in_int8[&entry] = range != nullptr;
+  if (range != nullptr && (range->lowest != entry.range.lowest || range->highest != entry.range.highest)) {
+    entry.range = {range->lowest, range->highest, range->mean};
+    entry.int8 = nullptr;
+  }
   auto& packed = range != nullptr ? entry.int8 : entry.fp32;
   if (packed != nullptr) return packed;
 
@@ -67,7 +72,7 @@ std::shared_ptr<const conv::Convolution> LayerPacker::Pack(const ConvolutionNode
                                                  conv::Convolution::Choose(shape));
   } else {
     const conv::Int8Layer rounded(weights.const_data_ptr<float>(), bias, shape.out_channels,
-                                  shape.window.taps(), {range->lowest, range->highest, range->mean});
+                                  shape.window.taps(), entry.range);
     packed = std::make_shared<conv::Convolution>(shape, rounded, *algorithm);
   }
   return packed;

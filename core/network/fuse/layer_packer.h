@@ -18,7 +18,6 @@ class LayerPacker {
   ~LayerPacker();
 
   // From now on these layers are packed in int8, where this CPU gains by it, and the others in fp32.
-  // A layer's range must be the same whenever it is listed.
   void UseInt8For(Calibration layers);
 
   std::shared_ptr<const conv::Convolution> Pack(const ConvolutionNode& node);
