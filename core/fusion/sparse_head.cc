@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numbers>
 #include <stdexcept>
+#include <utility>
 
 #include "core/fusion/arena.h"
 
@@ -119,7 +120,11 @@ class LevelRun {
       const conv::Convolution& convolution = *branch[i].convolution;
       const int channels = convolution.shape().out_channels;
       const int turn = static_cast<int>((branch.size() - 1 - i) % 2);
-      const FeatureMap out = {arena_.data() + (slot + turn) * slot_, in.extent, channels, channels};
+      FeatureMap out = {arena_.data() + (slot + turn) * slot_, in.extent, channels, channels};
+      if (const auto* scales = i + 1 < branch.size() ? branch[i + 1].convolution->input_scales() : nullptr) {
+        out.bytes = reinterpret_cast<uint8_t*>(std::exchange(out.data, nullptr));
+        out.quantisation = scales->View();
+      }
       convolution.Run(in, {branch[i].activation}, out, threads_,
                       wanted != nullptr ? &masks[i] : nullptr);
       in = out;

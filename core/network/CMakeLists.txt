@@ -2,6 +2,7 @@ boxserve_layer(network
   SOURCES
     exported_operators.cc
     function_nodes.cc
+    fuse/attention.cc
     fuse/convolutions.cc
     fuse/fused_nodes.cc
     fuse/layer_packer.cc

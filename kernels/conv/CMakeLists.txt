@@ -1,4 +1,4 @@
-set(sources convolution.cc int8_packing.cc int8_weights.cc layers.cc simd.cc)
+set(sources attention.cc convolution.cc int8_packing.cc int8_weights.cc layers.cc simd.cc)
 add_library(boxserve_conv STATIC ${sources})
 target_link_libraries(boxserve_conv PRIVATE boxserve_kernel_settings)
 

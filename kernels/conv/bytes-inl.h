@@ -63,17 +63,18 @@ HWY_INLINE void CopyChannels(const T* from, int count, T* to) {
 struct LaneScales {
   template <typename Access>
   HWY_INLINE static LaneScales Of(const Quantisation& scales, int channel, Access access) {
-    if (scales.scale == nullptr) return {All(0), All(0), All(0)};
     return {access.Load(scales.scale + channel), access.Load(scales.inverse_scale + channel),
             access.Load(scales.zero + channel)};
   }
 
-  // Rounds before it adds the zero point, so that no target needs a fused multiply-add to agree.
   HWY_INLINE ByteVector ToBytes(Vector values) const {
-    constexpr double kRounder = 1.5 * (1 << 23);  // A sum with it has a whole number in its low bits.
-    const Vector steps = hn::Min(hn::Max(values * inverse_scale, All(-UINT8_MAX)), All(UINT8_MAX));
-    const IntVector bits = hn::BitCast(kInts, steps + (zero + All(kRounder)));
-    return hn::DemoteTo(kByteForEachLane, bits - hn::BitCast(kInts, All(kRounder)));
+    const Vector steps = hn::MulAdd(values, inverse_scale, zero);
+#if HWY_TARGET <= HWY_AVX3
+    // What is too large converts to all ones, and so saturates too.
+    return {_mm512_cvtusepi32_epi8(_mm512_cvtps_epu32(hn::Max(steps, All(0)).raw))};
+#else
+    return hn::DemoteTo(kByteForEachLane, hn::NearestInt(steps));
+#endif
   }
 
   HWY_INLINE Vector ToFloats(ByteVector bytes) const {

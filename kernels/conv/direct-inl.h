@@ -92,48 +92,106 @@ inline void Direct(const Task& task) {
     product.weights = weights.Panel(0, column);
     product.start = weights.bias.data() + column;
     product.sum_stride = width;
+    // Blocks have five or six rows, and the epilogue takes four at a time.
+    int finished = 0;
     MultiplyPanel(product, rows, width, task.cold, next, [&](int row, int count) HWY_ATTR {
-      int64_t pixels[kMostRows];
-      for (int r = 0; r < count; ++r) pixels[r] = task.Item(task.begin + row + r);
-      Finish({sums + row * width, width, pixels, count, column, channels}, task.epilogue, task.out);
+      const int ready = row + count == rows ? rows : (row + count) / kTogether * kTogether;
+      int64_t pixels[kMostRows + kTogether];
+      for (int r = finished; r < ready; ++r) pixels[r - finished] = task.Item(task.begin + r);
+      Finish({sums + finished * width, width, pixels, ready - finished, column, channels},
+             task.epilogue, task.out);
+      finished = ready;
     });
   }
 }
 
-// The weights are one panel, with a row for each tap.
-inline void Depthwise(const Task& task) {
+// Sums the windows of four pixels. Taps outside the map read zeros, so that every pixel takes the
+// same steps. The weights are one panel, with a row for each tap.
+HWY_INLINE void SumDepthwise(const Task& task, const Position (&at)[kTogether], float* sums) {
   const PackedWeights& weights = task.weights;
   const Window window = weights.window;
-  const FeatureMap in = task.in;
-  const int columns = weights.columns;
-  float* const sums = Scratch(columns);
-  struct Tap {
-    const float* input;
-    const float* weights;
-  } taps[kMaxDepthwiseTaps];
-
-  Position at = Position::Of(task.Item(task.begin), task.out.extent);
-  for (int64_t i = task.begin; i < task.end; ++i, at.Advance(task.out.extent)) {
-    const int64_t pixel = task.Item(i);
-    if (task.chosen != nullptr) at = Position::Of(pixel, task.out.extent);
-    int count = 0;
-    for (int ty = 0; ty < window.y.size; ++ty) {
-      for (int tx = 0; tx < window.x.size; ++tx) {
-        const int y = window.y.Input(at.y, ty);
-        const int x = window.x.Input(at.x, tx);
-        if (!in.extent.Contains(y, x)) continue;
-        taps[count++] = {in.Pixel(in.extent.Index(at.image, y, x)),
-                         weights.values.data() + int64_t{ty * window.x.size + tx} * columns};
+  const FeatureMap& in = task.in;
+  const float* inputs[kMaxDepthwiseTaps][kTogether];
+  for (int i = 0; i < kTogether; ++i) {
+    const int top = window.y.Input(at[i].y, 0);
+    const int left = window.x.Input(at[i].x, 0);
+    const int64_t corner = in.extent.Index(at[i].image, top, left);
+    const bool inside = in.extent.Contains(top, left) &&
+                        in.extent.Contains(window.y.Input(at[i].y, window.y.size - 1),
+                                           window.x.Input(at[i].x, window.x.size - 1));
+    for (int ty = 0, tap = 0; ty < window.y.size; ++ty) {
+      const int down = ty * window.y.dilation;
+      for (int tx = 0; tx < window.x.size; ++tx, ++tap) {
+        const int across = tx * window.x.dilation;
+        inputs[tap][i] = inside || in.extent.Contains(top + down, left + across)
+                             ? in.Pixel(corner + int64_t{down} * in.extent.width + across)
+                             : weights.zeros.data();
       }
     }
-    ForVectors(in.channels, [&](int c, auto access) HWY_ATTR {
-      Vector sum = hn::Load(kTag, weights.bias.data() + c);
-      for (int t = 0; t < count; ++t) {
-        sum = hn::MulAdd(access.Load(taps[t].input + c), hn::Load(kTag, taps[t].weights + c), sum);
+  }
+
+  const int taps = window.taps();
+  const int64_t columns = weights.columns;
+  ForVectors(in.channels, [&](int c, auto access) HWY_ATTR {
+    Vector sum[kTogether];
+    BOXSERVE_FOUR(sum[i] = hn::Load(kTag, weights.bias.data() + c));
+    const float* weight = weights.values.data() + c;
+    for (int tap = 0; tap < taps; ++tap, weight += columns) {
+      const Vector factor = hn::Load(kTag, weight);
+      BOXSERVE_FOUR(sum[i] = hn::MulAdd(access.Load(inputs[tap][i] + c), factor, sum[i]));
+    }
+    BOXSERVE_FOUR(hn::Store(sum[i], kTag, sums + i * columns + c));
+  });
+}
+
+// The same sums for four neighbours in a row, if the usual 3 x 3 windows all lie inside the map.
+HWY_INLINE bool SumDepthwiseInside(const Task& task, Position first, float* sums) {
+  const PackedWeights& weights = task.weights;
+  const FeatureMap& in = task.in;
+  const int top = first.y - 1;
+  const int left = first.x - 1;
+  if (task.chosen != nullptr || weights.window != Window{{3, 1, 1}, {3, 1, 1}} ||
+      !in.extent.Contains(top, left) || !in.extent.Contains(top + 2, left + kTogether + 1)) {
+    return false;
+  }
+  const float* const corner = in.Pixel(in.extent.Index(first.image, top, left));
+  const int64_t stride = in.stride;
+  const int64_t columns = weights.columns;
+  ForVectors(in.channels, [&](int c, auto access) HWY_ATTR {
+    Vector sum[kTogether];
+    BOXSERVE_FOUR(sum[i] = hn::Load(kTag, weights.bias.data() + c));
+    for (int ty = 0; ty < 3; ++ty) {
+      Vector row[kTogether + 2];
+      HWY_UNROLL(6)
+      for (int x = 0; x < kTogether + 2; ++x) {
+        row[x] = access.Load(corner + (int64_t{ty} * in.extent.width + x) * stride + c);
       }
-      hn::Store(sum, kTag, sums + c);
-    });
-    Finish({sums, 0, &pixel, 1, 0, in.channels}, task.epilogue, task.out);
+      HWY_UNROLL(3)
+      for (int tx = 0; tx < 3; ++tx) {
+        const Vector factor = hn::Load(kTag, weights.values.data() + (ty * 3 + tx) * columns + c);
+        BOXSERVE_FOUR(sum[i] = hn::MulAdd(row[i + tx], factor, sum[i]));
+      }
+    }
+    BOXSERVE_FOUR(hn::Store(sum[i], kTag, sums + i * columns + c));
+  });
+  return true;
+}
+
+inline void Depthwise(const Task& task) {
+  const int columns = task.weights.columns;
+  float* const sums = Scratch(int64_t{kTogether} * columns);
+  Position next = Position::Of(task.Item(task.begin), task.out.extent);
+  for (int64_t first = task.begin; first < task.end; first += kTogether) {
+    const int count = static_cast<int>(std::min<int64_t>(kTogether, task.end - first));
+    Position at[kTogether];
+    int64_t pixels[kTogether];
+    for (int i = 0; i < count; ++i, next.Advance(task.out.extent)) {
+      pixels[i] = task.Item(first + i);
+      at[i] = task.chosen != nullptr ? Position::Of(pixels[i], task.out.extent) : next;
+    }
+    std::fill(at + count, at + kTogether, at[0]);
+    if (!SumDepthwiseInside(task, at[0], sums)) SumDepthwise(task, at, sums);
+    Finish({sums, columns, pixels, count, 0, task.in.channels}, task.epilogue, task.out);
   }
 }
 

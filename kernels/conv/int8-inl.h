@@ -59,9 +59,10 @@ inline constexpr int kInt8Rows = 6;
 inline int Int8PanelWidth(int /*columns*/) { return 2 * kLanes; }
 #endif
 
-// Where a task's inputs lie: the window of pixel i is the runs at windows[i] + each of `runs`.
+// Where a task's inputs lie: the window of pixel i has a run at starts[i] + each of `runs`.
 struct Windows {
-  std::vector<const uint8_t*> starts;  // Padded to whole blocks.
+  const uint8_t* base = nullptr;
+  std::vector<int64_t> starts;  // Padded to whole blocks.
   std::vector<int64_t> runs;
   int64_t run_bytes = 0;
 };
@@ -77,7 +78,8 @@ HWY_NOINLINE void MultiplyInt8Block(const Windows& windows, int64_t first_row,
   const uint8_t* rows[kInt8Rows];
   HWY_UNROLL(8)
   for (int r = 0; r < kInt8Rows; ++r) {
-    rows[r] = windows.starts[first_row + r];
+    rows[r] = windows.base + windows.starts[first_row + r];
+    asm("" : "+r"(rows[r]));  // Or the compiler adds the base again at every step.
     HWY_UNROLL(3)
     for (int v = 0; v < kVectors; ++v) sums[r][v] = load_ints(packed.offsets.data() + column + v * kLanes);
   }
@@ -133,7 +135,7 @@ inline void PackPixels(const Task& task, int64_t first, int64_t count, uint8_t* 
   for (int64_t i = 0; i < count; i += together) {
     const float* from = in.Pixel(first + i);
     uint8_t* bytes = to + i * in.channels;
-    ForVectors(std::min<int64_t>(together, count - i) * in.channels, [&](int c, auto access) HWY_ATTR {
+    ForVectors(std::min<int64_t>(together, count - i) * in.channels, [=](int c, auto access) HWY_ATTR {
       access.Store(LaneScales::Of(scales, c, access).ToBytes(access.Load(from + c)), bytes + c);
     });
   }
@@ -163,18 +165,19 @@ class Band {
   const Windows& Lay(const Task& task, int64_t begin, int64_t end) {
     const Window window = task.weights.window;
     const int channels = task.in.channels;
-    offsets_.clear();
+    windows_.starts.resize(RoundUp(end - begin, kInt8Rows));
+    std::fill(windows_.starts.begin() + (end - begin), windows_.starts.end(), 0);
     int columns = 1;
     if (task.chosen != nullptr) {
       columns = LayApart(task, begin, end);
     } else if (window != Window{}) {
       columns = LayRows(task, begin, end);
     } else if (task.in.bytes != nullptr && sizeof(Input) == 1 && channels % 4 == 0) {
-      for (int64_t i = begin; i < end; ++i) offsets_.push_back(i * task.in.stride);
-      return Point(task, task.in.bytes, columns);
+      SetStarts(0, end - begin, 0, task.in.stride);
+      return Point(task, task.in.Bytes(begin), columns);
     } else {
       PackPixels(task, begin, end - begin, Reserve((end - begin) * channels));
-      for (int64_t i = 0; i < end - begin; ++i) offsets_.push_back(i * channels);
+      SetStarts(0, end - begin, 0, channels);
     }
     return Point(task, sizeof(Input) == 1 ? bytes() : Widen(), columns);
   }
@@ -189,6 +192,12 @@ class Band {
     return bytes();
   }
 
+  // Of `count` pixels from `first` on, in elements.
+  void SetStarts(int64_t first, int64_t count, int64_t start, int64_t step) {
+    int64_t* const starts = windows_.starts.data() + first;
+    for (int64_t i = 0; i < count; ++i) starts[i] = (start + i * step) * int64_t{sizeof(Input)};
+  }
+
   // These two return the width of what they lay out.
   int LayRows(const Task& task, int64_t begin, int64_t end) {
     const Window window = task.weights.window;
@@ -199,14 +208,10 @@ class Band {
     const int rows = window.y.Input(Position::Of(end - 1, out).y, window.y.size - 1) - corner.y + 1;
     const int columns = window.x.Input(out.width - 1, window.x.size - 1) - corner.x + 1;
     PackBand(task, corner, rows, columns, Reserve(int64_t{rows} * columns * channels));
-    offsets_.resize(end - begin);
-    int64_t row = 0;
-    int x = first.x;
-    for (int64_t& offset : offsets_) {
-      offset = (row * columns + x * window.x.stride) * channels;
-      if (++x < out.width) continue;
-      x = 0;
-      row += window.y.stride;
+    for (int64_t done = 0, row = 0, x = first.x; done < end - begin; row += window.y.stride, x = 0) {
+      const int64_t count = std::min(out.width - x, end - begin - done);
+      SetStarts(done, count, (row * columns + x * window.x.stride) * channels, window.x.stride * channels);
+      done += count;
     }
     return columns;
   }
@@ -219,10 +224,10 @@ class Band {
     uint8_t* to = Reserve((end - begin) * each);
     for (int64_t i = begin; i < end; ++i) {
       const Position at = Position::Of(task.Item(i), task.out.extent);
-      offsets_.push_back((i - begin) * each);
       PackBand(task, {at.image, window.y.Input(at.y, 0), window.x.Input(at.x, 0)}, rows, columns,
-               to + offsets_.back());
+               to + (i - begin) * each);
     }
+    SetStarts(0, end - begin, 0, each);
     return columns;
   }
 
@@ -239,10 +244,7 @@ class Band {
   const Windows& Point(const Task& task, const uint8_t* base, int columns) {
     const Window window = task.weights.window;
     const int64_t pixel_bytes = task.in.channels * int64_t{sizeof(Input)};
-    windows_.starts.resize(RoundUp(std::ssize(offsets_), kInt8Rows));
-    const auto at = [&](int64_t offset) { return base + offset * int64_t{sizeof(Input)}; };
-    std::fill(std::ranges::transform(offsets_, windows_.starts.begin(), at).out,
-              windows_.starts.end(), at(offsets_[0]));
+    windows_.base = base;
     windows_.runs.clear();
     for (int tap = 0; tap < window.taps(); tap += TapsInRun(window)) {
       const int64_t down = int64_t{tap / window.x.size} * window.y.dilation * columns;
@@ -254,7 +256,6 @@ class Band {
 
   Buffer bytes_, words_;
   int64_t count_ = 0;
-  std::vector<int64_t> offsets_;
   Windows windows_;
 };
 

@@ -4,6 +4,7 @@
 #define HWY_TARGET_INCLUDE "kernels/conv/simd.cc"
 #include <hwy/foreach_target.h>
 
+#include "kernels/conv/attention-inl.h"
 #include "kernels/conv/direct-inl.h"
 #include "kernels/conv/int8-inl.h"
 #include "kernels/conv/winograd-inl.h"
@@ -12,9 +13,22 @@ HWY_BEFORE_NAMESPACE();
 namespace boxserve::conv::HWY_NAMESPACE {
 namespace {
 
-// Writes one pixel to a map of either type.
-void Put(const float* values, int64_t pixel, const Epilogue& epilogue, const FeatureMap& out) {
-  Finish({values, 0, &pixel, 1, 0, out.channels}, epilogue, out);
+// Writes `values(pixel, spare)` through the epilogue for each pixel. That gives floats, which it may
+// have put in `spare`.
+template <typename Values>
+HWY_INLINE void FinishEach(int64_t begin, int64_t end, const Epilogue& epilogue,
+                           const FeatureMap& out, const Values& values) {
+  float* const rows = Scratch(int64_t{kTogether} * out.channels);
+  for (int64_t first = begin; first < end; first += kTogether) {
+    const int count = static_cast<int>(std::min<int64_t>(kTogether, end - first));
+    const int64_t pixels[kTogether] = {first, first + 1, first + 2, first + 3};
+    for (int i = 0; i < count; ++i) {
+      float* const row = rows + i * out.channels;
+      const float* found = values(first + i, row);
+      if (found != row) CopyChannels(found, out.channels, row);
+    }
+    Finish({rows, out.channels, pixels, count, 0, out.channels}, epilogue, out);
+  }
 }
 
 template <typename T, typename Access>
@@ -32,49 +46,60 @@ HWY_INLINE auto LargestIn(const T* corner, int rows, int columns, const FeatureM
 
 void MaxPool(const FeatureMap& in, const Window& window, const FeatureMap& out, int64_t begin,
              int64_t end) {
-  float* const spare = Scratch(in.channels);
   Position at = Position::Of(begin, out.extent);
-  for (int64_t pixel = begin; pixel < end; ++pixel, at.Advance(out.extent)) {
+  FinishEach(begin, end, {}, out, [&](int64_t /*pixel*/, float* to) HWY_ATTR {
     const int top = std::max(window.y.Input(at.y, 0), 0);
     const int left = std::max(window.x.Input(at.x, 0), 0);
     const int rows = std::min(window.y.Input(at.y, window.y.size), in.extent.height) - top;
     const int columns = std::min(window.x.Input(at.x, window.x.size), in.extent.width) - left;
     const int64_t corner = in.extent.Index(at.image, top, left);
-    float* const to = out.bytes == nullptr ? out.Pixel(pixel) : spare;
+    at.Advance(out.extent);
     ForVectors(in.channels, [&](int c, auto access) HWY_ATTR {
-      const Vector best = in.bytes == nullptr
-                              ? LargestIn(in.Pixel(corner) + c, rows, columns, in, access)
-                              : LaneScales::Of(in.quantisation, c, access)
-                                    .ToFloats(LargestIn(in.Bytes(corner) + c, rows, columns, in, access));
-      access.Store(best, to + c);
+      if (in.bytes == nullptr) {
+        return access.Store(LargestIn(in.Pixel(corner) + c, rows, columns, in, access), to + c);
+      }
+      const ByteVector largest = LargestIn(in.Bytes(corner) + c, rows, columns, in, access);
+      access.Store(LaneScales::Of(in.quantisation, c, access).ToFloats(largest), to + c);
     });
-    if (out.bytes != nullptr) Put(spare, pixel, {}, out);
-  }
+    return to;
+  });
+}
+
+// Whether the bits of one map mean the same in the other.
+bool HoldAlike(const FeatureMap& a, const FeatureMap& b) {
+  if (a.bytes == nullptr || b.bytes == nullptr) return a.bytes == b.bytes;
+  const auto same = [&](const float* x, const float* y) { return std::equal(x, x + a.channels, y); };
+  return same(a.quantisation.scale, b.quantisation.scale) &&
+         same(a.quantisation.zero, b.quantisation.zero);
 }
 
 void Upsample(const FeatureMap& in, const FeatureMap& out, int64_t begin, int64_t end) {
-  float* const spare = Scratch(in.channels);
   const Extent factors = {out.extent.batch / in.extent.batch, out.extent.height / in.extent.height,
                           out.extent.width / in.extent.width};
   Position at = Position::Of(begin, out.extent);
-  for (int64_t pixel = begin; pixel < end; ++pixel, at.Advance(out.extent)) {
-    const int64_t source =
-        in.extent.Index(at.image / factors.batch, at.y / factors.height, at.x / factors.width);
-    const float* values = FloatsOf(in, source, spare);
-    if (out.bytes == nullptr) {
-      CopyChannels(values, in.channels, out.Pixel(pixel));
-    } else if (pixel > begin && at.x % factors.width != 0) {
-      CopyChannels(out.Bytes(pixel - 1), in.channels, out.Bytes(pixel));
+  const auto next_source = [&] {
+    const Position here = at;
+    at.Advance(out.extent);
+    return in.extent.Index(here.image / factors.batch, here.y / factors.height, here.x / factors.width);
+  };
+  if (!HoldAlike(in, out)) {
+    return FinishEach(begin, end, {}, out, [&](int64_t /*pixel*/, float* spare) HWY_ATTR {
+      return FloatsOf(in, next_source(), spare);
+    });
+  }
+  for (int64_t pixel = begin; pixel < end; ++pixel) {
+    if (in.bytes != nullptr) {
+      std::memcpy(out.Bytes(pixel), in.Bytes(next_source()), in.channels);
     } else {
-      Put(values, pixel, {}, out);
+      CopyChannels(in.Pixel(next_source()), in.channels, out.Pixel(pixel));
     }
   }
 }
 
 void Apply(const FeatureMap& in, const Epilogue& epilogue, const FeatureMap& out, int64_t begin,
            int64_t end) {
-  float* const spare = Scratch(in.channels);
-  for (int64_t pixel = begin; pixel < end; ++pixel) Put(FloatsOf(in, pixel, spare), pixel, epilogue, out);
+  FinishEach(begin, end, epilogue, out,
+             [&](int64_t pixel, float* spare) HWY_ATTR { return FloatsOf(in, pixel, spare); });
 }
 
 void AnyAbove(const FeatureMap& in, float limit, uint8_t* flags, int64_t begin, int64_t end) {
@@ -90,7 +115,7 @@ void AnyAbove(const FeatureMap& in, float limit, uint8_t* flags, int64_t begin, 
 }
 
 const Simd* Functions() {
-  static constexpr Simd kFunctions = {kLanes,  PanelWidth, Direct, Winograd, Depthwise, HasVnni, Int8PanelWidth, Int8<DotOfBytes>, Int8<DotOfWords>,
+  static constexpr Simd kFunctions = {kLanes,  PanelWidth, Direct, Winograd, Depthwise, HasVnni, Int8PanelWidth, Int8<DotOfBytes>, Int8<DotOfWords>, AttendQueries,
                                       MaxPool, Upsample,   Apply,  AnyAbove};
   return &kFunctions;
 }

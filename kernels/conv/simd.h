@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "kernels/conv/attention.h"
 #include "kernels/conv/buffer.h"
 #include "kernels/conv/feature_map.h"
 #include "kernels/conv/int8_weights.h"
@@ -87,6 +88,7 @@ struct Simd {
   int (*int8_panel_width)(int columns);
   void (*int8_bytes)(const Task&);
   void (*int8_words)(const Task&);
+  void (*attend)(const AttentionShape&, const AttentionHead&, int first_query, int end_query);
   // These take a range of output pixels.
   void (*max_pool)(const FeatureMap& in, const Window&, const FeatureMap& out, int64_t, int64_t);
   void (*upsample)(const FeatureMap& in, const FeatureMap& out, int64_t, int64_t);

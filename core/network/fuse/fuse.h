@@ -20,4 +20,7 @@ bool FuseConvolutions(const GraphPtr& graph, LayerPacker& packer);
 // Runs each product with constant weights as a 1 x 1 convolution, with the activation after it.
 bool FuseLinearLayers(const GraphPtr& graph, LayerPacker& packer);
 
+// Replaces attention that has no mask, as one operator or spelled out, with our own kernel.
+bool FuseAttention(const GraphPtr& graph);
+
 }  // namespace boxserve::fusion

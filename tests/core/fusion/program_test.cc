@@ -30,11 +30,11 @@ std::deque<Map> Outputs(const Program& program, std::vector<Map> inputs,
 // Grows a random network, and works out each of its maps naively on the way.
 class RandomNetwork {
  public:
-  explicit RandomNetwork(int seed) : random_(seed) {
+  explicit RandomNetwork(int seed, bool in_int8 = false) : random_(seed), in_int8_(in_int8) {
     AddInput();
     for (int i = 0; i < 30; ++i) Grow();
     for (const Node& node : nodes_) {
-      for (int times = Between(random_, -3, 2); times > 0; --times) Return(node);
+      for (int times = Between(random_, in_int8 ? -20 : -3, 2); times > 0; --times) Return(node);
     }
     Return(nodes_.back());
   }
@@ -64,7 +64,9 @@ class RandomNetwork {
   Node Convolved(int channels) {
     const Node in = Pick();
     const Layer layer(random_, in.map.channels, channels, Between(random_, 0, 1) * 2 + 1);
-    return {program.Convolve(in.id, layer.Pack()), layer(in.map)};
+    // Some layers keep fp32, as sensitive ones do.
+    const bool rounds = in_int8_ && Between(random_, 0, 7) > 0;
+    return {program.Convolve(in.id, rounds ? layer.PackInt8(RangeOf(in.map)) : layer.Pack()), layer(in.map)};
   }
 
   // Any chain of activations and sums, of which only the end is seen by others.
@@ -73,7 +75,7 @@ class RandomNetwork {
     Node node = only_use ? Convolved(Between(random_, 1, 12)) : Pick();
     for (int links = Between(random_, 1, 4); links > 0; --links, only_use = true) {
       if (Between(random_, 0, 1) == 0) {
-        const auto activation = static_cast<Activation>(Between(random_, 1, 2));
+        const auto activation = conv::oracle::AnyActivation(random_);
         node = {program.Activate({node.id, only_use}, activation), Activated(node.map, activation)};
         continue;
       }
@@ -137,6 +139,7 @@ class RandomNetwork {
   }
 
   std::mt19937 random_;
+  bool in_int8_;
   std::vector<Node> nodes_;
 };
 
@@ -152,6 +155,49 @@ TEST(ProgramTest, RandomNetworksMatchLayerByLayerEvaluation) {
   for (int seed = 0; seed < 200; ++seed) {
     SCOPED_TRACE(seed);
     ExpectMatch(RandomNetwork(seed), conv::oracle::Threads(1));
+  }
+}
+
+TEST(ProgramTest, RandomNetworksInInt8StayNearFloatsAndSomeKeepBytes) {
+  int changed_by_bytes = 0;
+  for (int seed = 0; seed < 120; ++seed) {
+    SCOPED_TRACE(seed);
+    RandomNetwork network(seed, /*in_int8=*/true);
+    const std::deque<Map> floats = Outputs(network.program, network.inputs, conv::oracle::Threads(1));
+    network.program.KeepBytesBetweenInt8Layers();
+    const std::deque<Map> bytes = Outputs(network.program, network.inputs, conv::oracle::Threads(2));
+    for (size_t i = 0; i < bytes.size(); ++i) {
+      // Rounding is in proportion to a map's range, not to each value.
+      const float peak = std::abs(std::ranges::max(network.expected[i].values, {}, [](float x) { return std::abs(x); }));
+      ASSERT_TRUE(Near(bytes[i], network.expected[i], 0.01 + 0.05 * peak)) << "output " << i;
+      changed_by_bytes += bytes[i].values != floats[i].values ? 1 : 0;
+    }
+  }
+  EXPECT_GT(changed_by_bytes, 20);
+}
+
+TEST(ProgramTest, ASumBroadcastsWhicheverSideIsSmaller) {
+  std::mt19937 random(1);
+  const Layer layer(random, 3, 5, 1);
+  for (const auto& [first, second] : {std::pair<conv::Extent, conv::Extent>{{2, 3, 4}, {2, 1, 1}},
+                                      {{1, 1, 1}, {2, 3, 4}},
+                                      {{2, 3, 1}, {1, 1, 4}}}) {
+    Program program;
+    const Program::Id convolved = program.Convolve(program.Input(3), layer.Pack());
+    const Program::Id gated = program.Activate({convolved, true}, Activation::kSigmoid);
+    const Program::Id sum = program.Add({gated, true}, {program.Input(5), true});
+    program.Output(program.Activate({sum, true}, Activation::kRelu));
+    const Map a = Map::Random(random, first, 3);
+    const Map b = Map::Random(random, second, 5);
+
+    const auto stretched = [](const Map& map) {
+      return Map::From({2, 3, 4}, 5, [&](int n, int y, int x, int c) {
+        return map.At(n % map.extent.batch, y % map.extent.height, x % map.extent.width, c);
+      });
+    };
+    const Map expected = Sum(stretched(Activated(layer(a), Activation::kSigmoid)), stretched(b));
+    EXPECT_TRUE(Near(Outputs(program, {a, b}, conv::oracle::Threads(2))[0],
+                     Activated(expected, Activation::kRelu), 1e-5));
   }
 }
 

@@ -1,20 +1,14 @@
 #include "kernels/conv/convolution.h"
 
 #include <gtest/gtest.h>
-#include <hwy/highway.h>
-
-#include <string>
 
 #include "tests/kernels/conv/oracle.h"
 
 namespace boxserve::conv::oracle {
 namespace {
 
-class ConvolutionTest : public testing::TestWithParam<int64_t> {
+class ConvolutionTest : public EachTarget {
  protected:
-  void SetUp() override { hwy::SetSupportedTargetsForTest(GetParam()); }
-  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
-
   // With a random epilogue, and maps that are dense or slices of wider ones.
   void ExpectMatch(const ConvolutionShape& shape, const Extent& extent) {
     const Extent out_extent = Slide(extent, shape.window);
@@ -23,7 +17,7 @@ class ConvolutionTest : public testing::TestWithParam<int64_t> {
     const Layer layer(random_, shape);
     Map in = Map::Random(random_, extent, shape.in_channels, Gap());
     Map residual = Map::Random(random_, out_extent, shape.out_channels, Gap());
-    Epilogue epilogue = {static_cast<Activation>(Between(random_, 0, 2))};
+    Epilogue epilogue = {AnyActivation(random_)};
     Map expected = Activated(layer(in), epilogue.activation);
     if (Between(random_, 0, 1) == 1) {
       epilogue.residual = residual.View();
@@ -38,22 +32,11 @@ class ConvolutionTest : public testing::TestWithParam<int64_t> {
         << " x " << shape.window.x.size << " over " << extent.height << " x " << extent.width;
   }
 
-  int Gap() { return Between(random_, 0, 1) * Between(random_, 1, 19); }
-  Extent SmallExtent(int least = 1) {
-    return {Between(random_, 1, 2), Between(random_, least, 13), Between(random_, least, 13)};
-  }
-  Axis AnyAxis() {
-    return {Between(random_, 1, 5), Between(random_, 1, 3), Between(random_, 0, 3),
-            Between(random_, 1, 2)};
-  }
-
   // One of each algorithm, and of each way to fetch the inputs.
   std::vector<Layer> Assortment() {
     return {Layer(random_, 24, 150, 3), Layer(random_, 20, 150, 1), Layer(random_, 9, 70, 3, 2),
             Layer(random_, 3, 16, 3), Layer(random_, {21, 21, 21, {{3, 1, 1}, {3, 1, 1}}})};
   }
-
-  std::mt19937 random_{1};
 };
 
 TEST_P(ConvolutionTest, PointwiseMatchesForEveryShapeOfRegisterBlock) {
@@ -95,6 +78,7 @@ TEST_P(ConvolutionTest, DeepLayersMatch) {
 TEST_P(ConvolutionTest, DepthwiseMatches) {
   for (int channels = 2; channels <= 40; ++channels) {
     ExpectMatch({channels, channels, channels, {AnyAxis(), AnyAxis()}}, SmallExtent(9));
+    ExpectMatch({channels, channels, channels, {{3, 1, 1}, {3, 1, 1}}}, SmallExtent());
   }
 }
 
@@ -144,18 +128,19 @@ TEST_P(ConvolutionTest, WantedPixelsComeOutTheSameFromTheNeededOnesAlone) {
   }
 }
 
-TEST_P(ConvolutionTest, SiluIsAccurateOverItsWholeRange) {
+TEST_P(ConvolutionTest, ActivationsAreAccurateOverTheirWholeRange) {
   Map in = Map::From({1, 1, 4000}, 7, [](int, int, int x, int c) {
     return (x - 2000) * 0.0123 * std::pow(10.0, c < 5 ? c - 3 : c * 5);
   });
   Map out(in.extent, in.channels);
-  Apply(in.View(), {Activation::kSilu}, out.View(), Threads(1));
-  const Map expected = Activated(in, Activation::kSilu);
-  EXPECT_TRUE(Near(out, expected, 4e-7));
+  for (const Activation activation : kActivations) {
+    Apply(in.View(), {activation}, out.View(), Threads(1));
+    EXPECT_TRUE(Near(out, Activated(in, activation), 4e-7)) << static_cast<int>(activation);
+  }
 }
 
 TEST_P(ConvolutionTest, ActivationsPassNanOn) {
-  for (const Activation activation : {Activation::kRelu, Activation::kSilu}) {
+  for (const Activation activation : kActivations) {
     Map in({1, 1, 1}, 1);
     Map out = Map::Random(random_, in.extent, 1);
     Apply(in.View(), {activation}, out.View(), Threads(1));
@@ -192,8 +177,7 @@ TEST_P(ConvolutionTest, AnyAboveSeesEveryChannel) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, ConvolutionTest, testing::ValuesIn(hwy::SupportedAndGeneratedTargets()),
-                         [](const auto& info) { return std::string(hwy::TargetName(info.param)); });
+BOXSERVE_ON_EACH_TARGET(ConvolutionTest);
 
 }  // namespace
 }  // namespace boxserve::conv::oracle

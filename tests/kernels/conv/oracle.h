@@ -1,8 +1,10 @@
 #pragma once
 
 #include <gtest/gtest.h>
+#include <hwy/highway.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <memory>
@@ -89,6 +91,17 @@ inline testing::AssertionResult Near(const Map& actual, const Map& expected, dou
   return testing::AssertionSuccess();
 }
 
+inline InputRange RangeOf(const Map& map) {
+  InputRange range = {std::vector<float>(map.channels), std::vector<float>(map.channels)};
+  for (int64_t pixel = 0; pixel < map.extent.pixels(); ++pixel) {
+    for (int c = 0; c < map.channels; ++c) {
+      range.lowest[c] = std::min(range.lowest[c], map.values[pixel * map.stride + c]);
+      range.highest[c] = std::max(range.highest[c], map.values[pixel * map.stride + c]);
+    }
+  }
+  return range;
+}
+
 inline Extent Slide(const Extent& in, const Window& window) {
   const auto count = [](int inputs, const Axis& axis) {
     int outputs = 0;
@@ -127,6 +140,15 @@ struct Layer {
                                          Convolution::Choose(shape));
   }
 
+  Int8Layer Rounded(const InputRange& range) const {
+    return {weights.data(), bias.data(), shape.out_channels, shape.window.taps(), range};
+  }
+
+  std::shared_ptr<const Convolution> PackInt8(const InputRange& range) const {
+    return std::make_shared<Convolution>(
+        shape, Rounded(range), Convolution::HasVnni() ? Algorithm::kInt8Bytes : Algorithm::kInt8Words);
+  }
+
   Map operator()(const Map& in) const {
     const int inputs = shape.in_channels / shape.groups;
     const int taps = shape.window.taps();
@@ -149,11 +171,27 @@ struct Layer {
   std::vector<float> bias;
 };
 
+inline constexpr std::array kActivations = {
+    Activation::kNone,      Activation::kRelu,      Activation::kSilu,   Activation::kRelu6,
+    Activation::kLeakyRelu, Activation::kHardSwish, Activation::kSigmoid};
+
+inline Activation AnyActivation(std::mt19937& random) {
+  return kActivations.at(random() % kActivations.size());
+}
+
 inline Map Activated(const Map& in, Activation activation) {
   return Map::From(in.extent, in.channels, [&](int n, int y, int x, int c) {
     const double value = in.At(n, y, x, c);
-    if (activation == Activation::kSilu) return value / (1 + std::exp(-value));
-    return activation == Activation::kRelu ? std::max(value, 0.0) : value;
+    switch (activation) {
+      case Activation::kNone: break;
+      case Activation::kRelu: return std::max(value, 0.0);
+      case Activation::kSilu: return value / (1 + std::exp(-value));
+      case Activation::kRelu6: return std::clamp(value, 0.0, 6.0);
+      case Activation::kLeakyRelu: return value < 0 ? value / 10 : value;
+      case Activation::kHardSwish: return value * std::clamp(value + 3, 0.0, 6.0) / 6;
+      case Activation::kSigmoid: return 1 / (1 + std::exp(-value));
+    }
+    return value;
   });
 }
 
@@ -176,6 +214,28 @@ inline Map Enlarged(const Map& in, int factor) {
                    in.channels,
                    [&](int n, int y, int x, int c) { return in.At(n, y / factor, x / factor, c); });
 }
+
+// Runs a suite on each instruction set that this processor has.
+class EachTarget : public testing::TestWithParam<int64_t> {
+ protected:
+  void SetUp() override { hwy::SetSupportedTargetsForTest(GetParam()); }
+  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
+
+  int Gap() { return Between(random_, 0, 1) * Between(random_, 1, 19); }
+  Extent SmallExtent(int least = 1) {
+    return {Between(random_, 1, 2), Between(random_, least, 13), Between(random_, least, 13)};
+  }
+  Axis AnyAxis() {
+    return {Between(random_, 1, 5), Between(random_, 1, 3), Between(random_, 0, 3),
+            Between(random_, 1, 2)};
+  }
+
+  std::mt19937 random_{1};
+};
+
+#define BOXSERVE_ON_EACH_TARGET(suite)                                                   \
+  INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(hwy::SupportedAndGeneratedTargets()), \
+                           [](const auto& info) { return std::string(hwy::TargetName(info.param)); })
 
 // Starts a thread for each part.
 class FreshThreads final : public kernels::Threads {

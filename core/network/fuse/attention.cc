@@ -1,0 +1,141 @@
+#include "kernels/conv/attention.h"
+
+#include <torch/csrc/jit/passes/dead_code_elimination.h>
+
+#include "core/network/function_nodes.h"
+#include "core/network/fuse/fuse.h"
+#include "core/network/fuse/fused_nodes.h"
+#include "core/network/graph_nodes.h"
+
+namespace boxserve::fusion {
+namespace {
+
+namespace aten = c10::aten;
+using torch::jit::Node;
+using torch::jit::Value;
+
+// How a graph spells softmax(scale x queries x keys^T) x values.
+struct AttentionForm {
+  std::optional<double> scale = 1;  // Unset for one over the root of the depth.
+  int64_t softmax_axis = -1;
+  bool keys_transposed = false;
+  bool values_transposed = false;  // And so is the result, as in YOLO11.
+};
+
+struct AttentionNodes {
+  std::array<Value*, 3> inputs{};
+  Node* last = nullptr;
+  AttentionForm form;
+};
+
+Node* OnlyUser(Node* node) {
+  const auto& uses = node->output()->uses();
+  return uses.size() == 1 ? uses[0].user : nullptr;
+}
+
+bool IsProduct(const Node* node) { return node != nullptr && IsOneOf(node, {"aten::matmul", "aten::bmm"}); }
+
+std::optional<double> NumberIn(const c10::IValue& value) {
+  if (value.isTensor() && value.toTensor().dim() == 0) return value.toTensor().item<double>();
+  return value.isScalar() ? std::optional(value.toScalar().toDouble()) : std::nullopt;
+}
+
+bool SwapsLastTwoAxes(const Node* node) {
+  if (node->kind() == aten::permute) {
+    return Constant(node, 1).isIntList() && Constant(node, 1).toIntVector() == std::vector<int64_t>{0, 1, 3, 2};
+  }
+  const double first = NumberIn(Constant(node, 1)).value_or(0);
+  const double second = NumberIn(Constant(node, 2)).value_or(0);
+  return node->kind() == aten::transpose && first + second == -3 && first * second == 2;
+}
+
+std::optional<AttentionNodes> ReadFusedAttention(Node* node) {
+  if (node->kind() != aten::scaled_dot_product_attention || !node->input(3)->mustBeNone() ||
+      NumberIn(Constant(node, 4)) != 0 || !IsFalse(Constant(node, 5)) || !IsFalse(Constant(node, 7))) {
+    return {};
+  }
+  const std::optional<double> scale = NumberIn(Constant(node, 6));
+  if (!scale && !node->input(6)->mustBeNone()) return {};
+  return AttentionNodes{{node->input(0), node->input(1), node->input(2)}, node, {.scale = scale}};
+}
+
+std::optional<AttentionNodes> ReadSpelledAttention(Node* softmax) {
+  if (softmax->kind() != aten::softmax || !Constant(softmax, 1).isInt()) return {};
+  AttentionForm form = {.softmax_axis = Constant(softmax, 1).toInt(), .keys_transposed = true};
+  Node* scores = softmax->input(0)->node();
+  const std::optional<double> factor = NumberIn(Constant(scores, 1));
+  if (IsOneOf(scores, {"aten::mul", "aten::div"}) && scores->inputs().size() == 2 && factor) {
+    form.scale = scores->kind() == aten::mul ? *factor : 1 / *factor;
+    scores = scores->input(0)->node();
+  }
+  Node* weights = softmax;
+  if (Node* next = OnlyUser(softmax); next != nullptr && SwapsLastTwoAxes(next)) weights = next;
+  form.values_transposed = weights != softmax;
+  Node* mix = OnlyUser(weights);
+  const size_t values = form.values_transposed ? 0 : 1;
+  if (!IsProduct(scores) || !IsProduct(mix) || mix->input(1 - values) != weights->output() ||
+      mix->input(values)->node()->kind() == c10::prim::Constant) {
+    return {};
+  }
+  return AttentionNodes{{scores->input(0), scores->input(1), mix->input(values)}, mix, form};
+}
+
+conv::Tokens TokensOf(const at::Tensor& tensor, int64_t head) {
+  const float* data = tensor.const_data_ptr<float>();
+  for (int64_t axis = tensor.dim() - 3; axis >= 0; head /= tensor.size(axis), --axis) {
+    data += head % tensor.size(axis) * tensor.stride(axis);
+  }
+  return {data, tensor.stride(-2), tensor.stride(-1)};
+}
+
+at::Tensor RunAttention(const AttentionForm& form, NodeFunction::Inputs inputs) {
+  const at::Tensor& queries = inputs[0];
+  const at::Tensor keys = form.keys_transposed ? inputs[1].mT() : inputs[1];
+  const at::Tensor values = form.values_transposed ? inputs[2].mT() : inputs[2];
+  const auto but_for = [](const at::Tensor& tensor, int axes) {
+    return tensor.sizes().slice(0, tensor.dim() - axes);
+  };
+  TORCH_CHECK((form.softmax_axis == -1 || form.softmax_axis == queries.dim() - 1) &&
+                  but_for(queries, 2) == but_for(keys, 2) && but_for(keys, 1) == but_for(values, 1) &&
+                  queries.size(-1) == keys.size(-1) && keys.size(-1) > 0,
+              "fused attention cannot take ", queries.sizes(), ", ", keys.sizes(), " and ", values.sizes());
+  std::vector<int64_t> sizes = queries.sizes().vec();
+  sizes.back() = values.size(-1);
+  at::Tensor out = keys.numel() > 0 ? queries.new_empty(sizes) : queries.new_zeros(sizes);
+
+  const auto size = [](const at::Tensor& tensor, int axis) { return static_cast<int>(tensor.size(axis)); };
+  const conv::AttentionShape shape = {
+      size(queries, -2), size(keys, -2), size(keys, -1), size(values, -1),
+      static_cast<float>(form.scale.value_or(1 / std::sqrt(size(keys, -1))))};
+  std::vector<conv::AttentionHead> heads;
+  const int64_t each = int64_t{shape.queries} * shape.width;
+  for (int64_t head = 0; shape.keys > 0 && head * each < out.numel(); ++head) {
+    heads.push_back({TokensOf(queries, head), TokensOf(keys, head), TokensOf(values, head),
+                     out.data_ptr<float>() + head * each});
+  }
+  TorchThreads threads;
+  conv::Attend(shape, heads, threads);
+  // What follows may take a view of it.
+  return form.values_transposed ? out.mT().contiguous() : out;
+}
+
+}  // namespace
+
+bool FuseAttention(const GraphPtr& graph) {
+  bool changed = false;
+  for (Node* node : AllNodes(graph->block())) {
+    std::optional<AttentionNodes> found = ReadFusedAttention(node);
+    if (!found) found = ReadSpelledAttention(node);
+    if (!found) continue;
+    const auto run = [form = found->form](auto inputs, c10::Device, const RunContext&) {
+      return std::vector{RunAttention(form, inputs)};
+    };
+    const torch::jit::WithInsertPoint here(found->last);
+    found->last->output()->replaceAllUsesWith(InsertFunction(*graph, {run}, found->inputs, 1)[0]);
+    changed = true;
+  }
+  torch::jit::EliminateDeadCode(graph);
+  return changed;
+}
+
+}  // namespace boxserve::fusion
