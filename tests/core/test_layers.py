@@ -8,7 +8,7 @@ from tests.support.data import ROOT
 
 CORE = ROOT / "core"
 BOTTOM_UP = re.findall(r"^add_subdirectory\((\w+)\)", (CORE / "CMakeLists.txt").read_text(), re.M)
-WITH_LIBTORCH = {"ops", "devices", "network", "formats", "families", "serving"}
+WITH_LIBTORCH = {"ops", "devices", "network", "formats", "families", "serving", "calibration"}
 
 
 def sources(folder, pattern="**/*"):

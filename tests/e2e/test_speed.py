@@ -15,7 +15,7 @@ from torch.nn import functional
 from tests.support.models import picture, tiny_yolo, ultralytics_export
 from tests.support.server import BINARY, Server
 
-FUSED, SPARSE = "fused convolutions", "sparse YOLO head"
+FUSED, SPARSE, ATTENTION = "fused convolutions", "sparse YOLO head", "fused attention"
 CLASSES = 3
 BINS = 4
 STRIDES = (8, 16)
@@ -41,6 +41,7 @@ class Detector(nn.Module):
                 nn.init.kaiming_normal_(layer.weight)
         for branch in self.scores:
             branch[-1].bias.data -= 2
+        self.linear = nn.Linear(8, 8)
 
     @staticmethod
     def branch(outputs):
@@ -99,6 +100,21 @@ def broadcast_sum(net, x):
     return x + net.depthwise(x.mean((2, 3), keepdim=True))
 
 
+def other_activations(net, x):
+    y = functional.hardswish(net.dilated(functional.relu6(net.depthwise(x) * 3)))
+    y = net.dilated(functional.leaky_relu(net.depthwise(y), 0.1))
+    return functional.leaky_relu(net.depthwise(y * y.sigmoid()), 0.2)
+
+
+def attention_and_linear_layers(net, x):
+    queries, keys, values = (one.flatten(2).unflatten(1, (2, 8)) for one in (x, net.dilated(x), x))
+    weights = (queries.transpose(-2, -1) @ keys * 0.3).softmax(-1)
+    tokens = (values @ weights.transpose(-2, -1)).transpose(2, 3)
+    tokens = functional.scaled_dot_product_attention(tokens, keys.transpose(2, 3), tokens)
+    tokens = net.linear(tokens).relu() @ net.linear.weight
+    return x + tokens.transpose(2, 3).reshape(x.shape)
+
+
 def write(path, *arguments, **options):
     with torch.random.fork_rng(), torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -111,12 +127,12 @@ def write(path, *arguments, **options):
     return model
 
 
-def rewrites(path):
-    """Those of the two that are kept, and those that are dropped."""
+def rewrites(path, names=(FUSED, SPARSE)):
+    """Those of `names` that are kept, and those that are dropped."""
     output = subprocess.check_output([BINARY, "inspect", "--json", path], text=True)
     notes = json.loads(output)["notes"]
     return tuple(
-        {name for name in (FUSED, SPARSE) for note in notes if name in note and verdict in note}
+        {name for name in names for note in notes if name in note and verdict in note}
         for verdict in ("Checked by value", "is dropped")
     )
 
@@ -127,7 +143,9 @@ CASES = {
     "foreign-layers": ({"middle": foreign_layers}, set()),
     "changed-under-a-view": ({"middle": changed_under_a_view}, set()),
     "changed-through-a-view": ({"middle": changed_through_a_view}, set()),
-    "broadcast-sum": ({"middle": broadcast_sum}, {FUSED}),
+    "broadcast-sum": ({"middle": broadcast_sum}, set()),
+    "other-activations": ({"middle": other_activations}, set()),
+    "attention": ({"middle": attention_and_linear_layers}, set()),
     "other-decoding": ({"middle": every_layer, "reach": 1.1}, {SPARSE}),
 }
 
@@ -188,6 +206,18 @@ def test_neither_the_threshold_nor_the_threads_change_a_bit(server, folder):
 @pytest.mark.parametrize("name", ["yolov8n", "yolov8n-face", "yolov8n-seg", "yolo11n"])
 def test_real_exports_take_both_fast_paths(name):
     assert rewrites(ultralytics_export(name, dynamic=True)) == ({FUSED, SPARSE}, set())
+
+
+@pytest.mark.parametrize("name", ["yolov10n", "yolo26n", "yolo26n-pose"])
+def test_end_to_end_exports_take_them_too(name):
+    dynamic = {"dynamic": True} if name == "yolo26n" else {}
+    names = {FUSED, SPARSE, ATTENTION}
+    assert rewrites(ultralytics_export(name, nms=False, **dynamic), names) == (names, set())
+
+
+def test_attention_and_linear_layers_run_on_our_kernels(folder, networks):
+    names = {ATTENTION, "packed linear layers"}
+    assert rewrites(folder / "attention.ts", names) == (names, set())
 
 
 @pytest.fixture(scope="module")
