@@ -17,11 +17,13 @@ double Overlap(const Detection& a, const Detection& b) {
 
 }  // namespace
 
-void BoxAgreement::Add(const std::vector<Detection>& expected, const std::vector<Detection>& found) {
+void BoxAgreement::Add(const std::vector<Detection>& expected,
+                       const std::vector<Detection>& found) {
   for (const Detection& wanted : expected) {
     if (wanted.score <= kLeastScore) continue;
     const auto is_same = [&](const Detection& one) {
- return one.class_id == wanted.class_id && Overlap(one, wanted) >= kLeastIou; };
+      return one.class_id == wanted.class_id && Overlap(one, wanted) >= kLeastIou;
+    };
     ++boxes;
     kept += std::ranges::any_of(found, is_same) ? 1 : 0;
   }

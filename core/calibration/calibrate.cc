@@ -36,7 +36,8 @@ double Median(std::vector<double> values) {
 
 class Calibrator {
  public:
-  explicit Calibrator(const CalibrationJob& job) : job_(job), tuned_(LoadForCalibration(job.model)) {
+  explicit Calibrator(const CalibrationJob& job)
+      : job_(job), tuned_(LoadForCalibration(job.model)) {
     for (size_t i = 0; i < job.photo_count; ++i) {
       (i % kHeldBackEvery == kHeldBackEvery - 1 ? held_back_ : used_).push_back(i);
     }
@@ -87,14 +88,16 @@ class Calibrator {
       boxserve::InInt8(tuned_, calibration, {});
     } catch (const FaultError& error) {
       if (error.fault().kind == FaultKind::kNoPrecision) return;
-      RefuseModel("This model cannot be served in int8: {}. Calibrate on more varied photos, or keep fp32.",
-                  error.what());
+      RefuseModel(
+          "This model cannot be served in int8: {}. Calibrate on more varied photos, or keep fp32.",
+          error.what());
     }
   }
 
   // Keeps the photos with the most boxes, which tell the most about a layer.
   void Consider(Input input, Detections found) {
-    std::erase_if(found, [](const Detection& one) { return one.score <= BoxAgreement::kLeastScore; });
+    std::erase_if(found,
+                  [](const Detection& one) { return one.score <= BoxAgreement::kLeastScore; });
     if (found.empty()) return;
     examples_.push_back({std::move(input), std::move(found)});
     std::ranges::stable_sort(examples_, std::greater(),
@@ -116,14 +119,16 @@ class Calibrator {
       Consider(input, Detect(watched, input));
     }
     if (examples_.empty()) {
-      throw Error(Code::kInvalidArgument,
-                  "The model finds nothing that scores over {} in these photos, so they do not show "
-                  "what its layers hold when it does. Use photos like those that it will serve.",
-                  BoxAgreement::kLeastScore);
+      throw Error(
+          Code::kInvalidArgument,
+          "The model finds nothing that scores over {} in these photos, so they do not show "
+          "what its layers hold when it does. Use photos like those that it will serve.",
+          BoxAgreement::kLeastScore);
     }
     std::vector<MeasuredLayer> layers = recorder.Layers();
     if (layers.empty() || tuned_.fusions.empty()) {
-      RefuseModel("None of this model's layers runs on boxserve's kernels, so none can run in int8.");
+      RefuseModel(
+          "None of this model's layers runs on boxserve's kernels, so none can run in int8.");
     }
     return layers;
   }
@@ -149,7 +154,8 @@ class Calibrator {
   // The first layers see rare, tall peaks at sharp edges, and do better to cut them off. The photos
   // cannot show what narrowing costs on others, so it has to gain clearly.
   void NarrowTheWorst(std::vector<MeasuredLayer>& layers, std::vector<double>& harm) {
-    const double worst = 2 * std::reduce(harm.begin(), harm.end()) / static_cast<double>(harm.size());
+    const double worst =
+        2 * std::reduce(harm.begin(), harm.end()) / static_cast<double>(harm.size());
     const size_t early = layers.size() / 4;
     for (size_t i = 0; i < early; ++i) {
       job_.on_progress("peaks", i, early);

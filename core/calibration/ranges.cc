@@ -54,7 +54,8 @@ void RangeRecorder::Add(const fusion::LayerSighting& sighting) {
 }
 
 // Cutting off a channel that has found its object costs far more than a coarser step. So a range
-// grows by as much as the photos differed, and a channel that stayed quiet gets nearly what most need.
+// grows by as much as the photos differed, and a channel that stayed quiet gets nearly what most
+// need.
 CalibratedLayer RangeRecorder::Record::WithRoom() const {
   CalibratedLayer layer = seen.calibrated;
   if (const std::optional<float> top = TopOfImage(layer)) {

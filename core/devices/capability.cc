@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <climits>
 #include <charconv>
+#include <climits>
 #include <ranges>
 #include <vector>
 

@@ -73,7 +73,8 @@ class LevelRun {
         to[i] = value;
       } else {
         const int axis = i % keypoint_size;
-        const float offset = bins == 1 ? value + 0.5F : value * 2;  // YOLO26 counts from the centre.
+        const float offset =
+            bins == 1 ? value + 0.5F : value * 2;  // YOLO26 counts from the centre.
         to[i] = axis < 2 ? (offset + corner[axis]) * stride : Sigmoid(value);
       }
     }
@@ -121,7 +122,8 @@ class LevelRun {
       const int channels = convolution.shape().out_channels;
       const int turn = static_cast<int>((branch.size() - 1 - i) % 2);
       FeatureMap out = {arena_.data() + (slot + turn) * slot_, in.extent, channels, channels};
-      if (const auto* scales = i + 1 < branch.size() ? branch[i + 1].convolution->input_scales() : nullptr) {
+      if (const auto* scales =
+              i + 1 < branch.size() ? branch[i + 1].convolution->input_scales() : nullptr) {
         out.bytes = reinterpret_cast<uint8_t*>(std::exchange(out.data, nullptr));
         out.quantisation = scales->View();
       }

@@ -41,7 +41,7 @@ struct SparseHead {
   std::vector<Level> levels;
   bool gives_corners = false;  // In place of centre and size.
   int least_anchors = 1;       // The result is padded to as many.
-  int keypoint_size = 0;  // 2 or 3 (with visibility); 0 passes the extras on as they are.
+  int keypoint_size = 0;       // 2 or 3 (with visibility); 0 passes the extras on as they are.
   bool oriented = false;  // The one extra is the logit of an angle, by which the sides are turned.
 };
 

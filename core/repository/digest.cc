@@ -33,7 +33,8 @@ std::string ModelDigest(const std::filesystem::path& model,
   std::ranges::for_each(weights, add);
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
   if (!hashing || EVP_DigestFinal_ex(hash.get(), digest.data(), nullptr) != 1) {
-    throw Error(Code::kFailedPrecondition, "Cannot take the SHA-256 of {}. Check that it can be read.",
+    throw Error(Code::kFailedPrecondition,
+                "Cannot take the SHA-256 of {}. Check that it can be read.",
                 Quoted(model.filename().native()));
   }
   return fmt::format("{:02x}", fmt::join(digest, ""));

@@ -82,7 +82,8 @@ void FilesVersion::AddNamed(const fs::path& file) {
 }
 
 FilesVersion VersionOf(const ModelFiles& files, const NamedFiles& named) {
-  FilesVersion version = {FileStamp(files.model) + FileStamp(files.yaml) + FileStamp(files.rival_yaml) + FileStamp(CalibrationFileOf(files.model))};
+  FilesVersion version = {FileStamp(files.model) + FileStamp(files.yaml) +
+                          FileStamp(files.rival_yaml) + FileStamp(CalibrationFileOf(files.model))};
   for (const fs::path& file : named) version.AddNamed(file);
   return version;
 }
@@ -152,7 +153,8 @@ ScanResult FolderScanner::Scan(const KnownModels& known, bool at_once) {
 
   ScanResult result;
   for (const auto& [name, files] : listing.models) {
-    const FilesVersion version = VersionOf(files, known.contains(name) ? known.at(name) : NamedFiles());
+    const FilesVersion version =
+        VersionOf(files, known.contains(name) ? known.at(name) : NamedFiles());
     last_versions_[name] = version;
     const bool same = versions_before.contains(name) && versions_before.at(name) == version;
     if (same || at_once) {

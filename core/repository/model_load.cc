@@ -39,7 +39,7 @@ LoadResult LoadOnce(Runtime& runtime, const std::string& name, const ModelFiles&
 }  // namespace
 
 ModelConfig ReadModelConfig(const std::string& name, const ModelFiles& files,
-                       std::filesystem::path& labels_file) {
+                            std::filesystem::path& labels_file) {
   RequireOneYaml(files);
   ModelConfig config = files.yaml.empty() ? ModelConfig() : ReadModelYaml(files.yaml, labels_file);
   for (const auto& unread : files.unread_yamls) {

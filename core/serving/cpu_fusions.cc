@@ -7,7 +7,8 @@
 namespace boxserve {
 namespace {
 
-bool Apply(Fusion fusion, const ModelSpec& spec, const GraphPtr& graph, fusion::LayerPacker& packer) {
+bool Apply(Fusion fusion, const ModelSpec& spec, const GraphPtr& graph,
+           fusion::LayerPacker& packer) {
   switch (fusion) {
     case Fusion::kSparseHead:
       return fusion::FuseYoloHead(graph, packer, spec.most_detections.value_or(0));
@@ -19,7 +20,8 @@ bool Apply(Fusion fusion, const ModelSpec& spec, const GraphPtr& graph, fusion::
 }
 
 // Without the sparse head, which may leave an end-to-end model no dense tensor to go by.
-void RequireInt8Agreement(const Tuned& tuned, fusion::LayerPacker& packer, const RunContext& context) {
+void RequireInt8Agreement(const Tuned& tuned, fusion::LayerPacker& packer,
+                          const RunContext& context) {
   std::vector<Fusion> dense = tuned.fusions;
   std::erase(dense, Fusion::kSparseHead);
   const Predictor checked = Fused(tuned.portable, dense, packer);

@@ -15,8 +15,8 @@ Predictor Fused(Predictor predictor, std::span<const Fusion> fusions, fusion::La
 
 struct Tuned;
 
-// The tuned model with the calibrated layers in int8, and a sentence that says so. Throws FaultError
-// if that gains nothing on this CPU, or fails the check by value.
+// The tuned model with the calibrated layers in int8, and a sentence that says so. Throws
+// FaultError if that gains nothing on this CPU, or fails the check by value.
 std::pair<Predictor, std::string> InInt8(const Tuned& tuned, const Calibration& calibration,
                                          const std::stop_token& stop);
 

@@ -54,7 +54,9 @@ TorchModel::TorchModel(std::string name, const std::filesystem::path& file,
   memory_bytes_ = tuned.cpu.network->MemoryBytes();
   cpu_ = std::make_unique<Replica>(
       name_, MakeCpuExecutor(tuned.cpu),
-      Ladder::Options{.device = "cpu", .precision = cpu_precision, .max_batch = asked > 0 ? limit.size : kDefaultCpuBatch},
+      Ladder::Options{.device = "cpu",
+                      .precision = cpu_precision,
+                      .max_batch = asked > 0 ? limit.size : kDefaultCpuBatch},
       policy_, stop);
   if (selection.gpus.empty()) return;
   AddGpuReplicas(selection.gpus, std::move(tuned),
@@ -82,7 +84,8 @@ void TorchModel::StepToFp32OnCpu(Precision from, std::string reason) {
   policy_.Take(name_, standing_steps_.back());
 }
 
-Precision TorchModel::TryInt8(const ModelConfig& config, Tuned& tuned, const std::stop_token& stop) {
+Precision TorchModel::TryInt8(const ModelConfig& config, Tuned& tuned,
+                              const std::stop_token& stop) {
   try {
     auto [predictor, note] = InInt8(tuned, CalibrationFor(config, tuned), stop);
     tuned.cpu = std::move(predictor);

@@ -154,7 +154,8 @@ Tuned Tune(const std::string& name, const Source& source, std::shared_ptr<const 
            const std::stop_token& stop) {
   const RunContext context = {.stop = stop};
   const Predictor untouched = {.family = std::move(family), .network = source.Untouched()};
-  Tuned tuned = {.reference = TakeReference(untouched, context), .own_scales = source.facts.int8_layers};
+  Tuned tuned = {.reference = TakeReference(untouched, context),
+                 .own_scales = source.facts.int8_layers};
 
   Tuner tuner(name, untouched, tuned.reference, context);
   tuner.Try("frozen", [&](Predictor& predictor) { predictor.network = source.Frozen(); });
@@ -178,7 +179,7 @@ Tuned Tune(const std::string& name, const Source& source, std::shared_ptr<const 
   for (const auto& [fusion, title] : {std::pair(Fusion::kSparseHead, "sparse YOLO head"),
                                       std::pair(Fusion::kConvolutions, "fused convolutions"),
                                       std::pair(Fusion::kLinearLayers, "packed linear layers"),
- std::pair(Fusion::kAttention, "fused attention")}) {
+                                      std::pair(Fusion::kAttention, "fused attention")}) {
     // After its own NMS, a model leaves the probe no boxes to check a sparse head by.
     if (fusion == Fusion::kSparseHead && source.facts.calls_nms) continue;
     const bool kept = tuner.Try(title, [&](Predictor& predictor) {
@@ -186,7 +187,9 @@ Tuned Tune(const std::string& name, const Source& source, std::shared_ptr<const 
       predictor = Fused(predictor, std::array{fusion}, packer);
       const bool lacks_taps = predictor.has_sparse_head && !tuned.reference.taps.empty();
       const bool by_boxes = fusion == Fusion::kSparseHead || lacks_taps;
-      if (predictor.network == before || !by_boxes || AgreeWhenSparse(predictor, tuned.portable, context)) return;
+      if (predictor.network == before || !by_boxes ||
+          AgreeWhenSparse(predictor, tuned.portable, context))
+        return;
       throw FaultError({FaultKind::kWrongResult, "it finds other boxes above a threshold"});
     });
     if (kept) tuned.fusions.push_back(fusion);

@@ -38,8 +38,9 @@ class Panels {
     Lookahead nothing;
     for (int first = 0; first < columns_; first += panel_) {
       const float* weights = values_.data() + int64_t{first} * depth_;
-      MultiplyPanel({inputs, input_stride, weights, depth_, zeros_.data(), 0, sums + first, columns_},
-                    rows, std::min(panel_, columns_ - first), false, nothing, [](int, int) {});
+      MultiplyPanel(
+          {inputs, input_stride, weights, depth_, zeros_.data(), 0, sums + first, columns_}, rows,
+          std::min(panel_, columns_ - first), false, nothing, [](int, int) {});
     }
   }
 
@@ -64,10 +65,12 @@ inline float Exponentiate(float* scores, int count, int padded) {
   return hn::ReduceSum(kTag, sum);
 }
 
-inline void AttendQueries(const AttentionShape& shape, const AttentionHead& head, int begin, int end) {
+inline void AttendQueries(const AttentionShape& shape, const AttentionHead& head, int begin,
+                          int end) {
   constexpr int kRows = 24;
   thread_local Panels keys, values;
-  keys.Pack({head.keys.data, head.keys.column_stride, head.keys.row_stride}, shape.depth, shape.keys);
+  keys.Pack({head.keys.data, head.keys.column_stride, head.keys.row_stride}, shape.depth,
+            shape.keys);
   values.Pack(head.values, shape.keys, shape.width);
   float* const scores = Scratch(int64_t{kRows} * (keys.columns() + values.columns() + shape.depth));
   float* const mixed = scores + int64_t{kRows} * keys.columns();

@@ -13,7 +13,9 @@ struct Tokens {
   int64_t row_stride = 0;
   int64_t column_stride = 0;
 
-  float At(int64_t row, int64_t column) const { return data[row * row_stride + column * column_stride]; }
+  float At(int64_t row, int64_t column) const {
+    return data[row * row_stride + column * column_stride];
+  }
 };
 
 struct AttentionHead {

@@ -28,7 +28,9 @@ HWY_INLINE Vector All(double value) { return hn::Set(kTag, static_cast<float>(va
 struct WholeVector {
   HWY_INLINE Vector Load(const float* from) const { return hn::LoadU(kTag, from); }
   HWY_INLINE void Store(Vector v, float* to) const { hn::StoreU(v, kTag, to); }
-  HWY_INLINE ByteVector Load(const uint8_t* from) const { return hn::LoadU(kByteForEachLane, from); }
+  HWY_INLINE ByteVector Load(const uint8_t* from) const {
+    return hn::LoadU(kByteForEachLane, from);
+  }
   HWY_INLINE void Store(ByteVector v, uint8_t* to) const { hn::StoreU(v, kByteForEachLane, to); }
 };
 

@@ -47,8 +47,11 @@ class Convolution {
   // In int8, for one group.
   Convolution(const ConvolutionShape& shape, const Int8Layer& layer, Algorithm algorithm);
 
-  // Null in fp32. Otherwise an input of floats is rounded by these, and one of bytes must have them.
-  const ChannelScales* input_scales() const { return IsInt8() ? &weights_.repeated_input : nullptr; }
+  // Null in fp32. Otherwise an input of floats is rounded by these, and one of bytes must have
+  // them.
+  const ChannelScales* input_scales() const {
+    return IsInt8() ? &weights_.repeated_input : nullptr;
+  }
 
   const ConvolutionShape& shape() const { return shape_; }
   int64_t bytes() const { return weights_.values.size() * int64_t{sizeof(float)}; }

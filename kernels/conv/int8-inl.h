@@ -71,9 +71,8 @@ struct Windows {
 template <typename Dot, int kVectors>
 HWY_NOINLINE void MultiplyInt8Block(const Windows& windows, int64_t first_row,
                                     const PackedWeights& packed, int column, float* to) {
-  const auto load_ints = [](const float* from) HWY_ATTR {
-    return hn::BitCast(kInts, hn::Load(kTag, from));
-  };
+  const auto load_ints = [](const float* from)
+                             HWY_ATTR { return hn::BitCast(kInts, hn::Load(kTag, from)); };
   IntVector sums[kInt8Rows][kVectors];
   const uint8_t* rows[kInt8Rows];
   HWY_UNROLL(8)
@@ -81,7 +80,8 @@ HWY_NOINLINE void MultiplyInt8Block(const Windows& windows, int64_t first_row,
     rows[r] = windows.base + windows.starts[first_row + r];
     asm("" : "+r"(rows[r]));  // Or the compiler adds the base again at every step.
     HWY_UNROLL(3)
-    for (int v = 0; v < kVectors; ++v) sums[r][v] = load_ints(packed.offsets.data() + column + v * kLanes);
+    for (int v = 0; v < kVectors; ++v)
+      sums[r][v] = load_ints(packed.offsets.data() + column + v * kLanes);
   }
 
   const float* weights = packed.Panel(0, column);
@@ -126,18 +126,21 @@ inline void PackPixels(const Task& task, int64_t first, int64_t count, uint8_t* 
     return;
   }
   if (in.bytes != nullptr) {
-    for (int64_t i = 0; i < count; ++i) CopyChannels(in.Bytes(first + i), in.channels, to + i * in.channels);
+    for (int64_t i = 0; i < count; ++i)
+      CopyChannels(in.Bytes(first + i), in.channels, to + i * in.channels);
     return;
   }
   // An image's three channels would fill little of a vector, so several pixels are taken as one.
-  const int together = dense ? static_cast<int>(task.weights.repeated_input.scale.size()) / in.channels : 1;
+  const int together =
+      dense ? static_cast<int>(task.weights.repeated_input.scale.size()) / in.channels : 1;
   const Quantisation scales = task.weights.repeated_input.View();
   for (int64_t i = 0; i < count; i += together) {
     const float* from = in.Pixel(first + i);
     uint8_t* bytes = to + i * in.channels;
-    ForVectors(std::min<int64_t>(together, count - i) * in.channels, [=](int c, auto access) HWY_ATTR {
-      access.Store(LaneScales::Of(scales, c, access).ToBytes(access.Load(from + c)), bytes + c);
-    });
+    ForVectors(
+        std::min<int64_t>(together, count - i) * in.channels, [=](int c, auto access) HWY_ATTR {
+          access.Store(LaneScales::Of(scales, c, access).ToBytes(access.Load(from + c)), bytes + c);
+        });
   }
 }
 
@@ -151,7 +154,8 @@ inline void PackBand(const Task& task, Position corner, int rows, int columns, u
     const int end = std::clamp(in.width - corner.x, begin, columns);
     for (int x = 0; x < begin; ++x) CopyChannels(zero, channels, to + x * channels);
     if (end > begin) {
-      PackPixels(task, in.Index(corner.image, y, corner.x + begin), end - begin, to + begin * channels);
+      PackPixels(task, in.Index(corner.image, y, corner.x + begin), end - begin,
+                 to + begin * channels);
     }
     for (int x = end; x < columns; ++x) CopyChannels(zero, channels, to + x * channels);
     to += int64_t{columns} * channels;
@@ -208,9 +212,11 @@ class Band {
     const int rows = window.y.Input(Position::Of(end - 1, out).y, window.y.size - 1) - corner.y + 1;
     const int columns = window.x.Input(out.width - 1, window.x.size - 1) - corner.x + 1;
     PackBand(task, corner, rows, columns, Reserve(int64_t{rows} * columns * channels));
-    for (int64_t done = 0, row = 0, x = first.x; done < end - begin; row += window.y.stride, x = 0) {
+    for (int64_t done = 0, row = 0, x = first.x; done < end - begin;
+         row += window.y.stride, x = 0) {
       const int64_t count = std::min(out.width - x, end - begin - done);
-      SetStarts(done, count, (row * columns + x * window.x.stride) * channels, window.x.stride * channels);
+      SetStarts(done, count, (row * columns + x * window.x.stride) * channels,
+                window.x.stride * channels);
       done += count;
     }
     return columns;
@@ -261,7 +267,8 @@ class Band {
 
 template <typename Dot>
 void MultiplyInt8(const Task& task, const Windows& windows, int64_t begin, int rows) {
-  constexpr int kRowsAtOnce = 48;  // Their sums stay in the first-level cache until they are finished.
+  constexpr int kRowsAtOnce =
+      48;  // Their sums stay in the first-level cache until they are finished.
   const PackedWeights& weights = task.weights;
   float* const sums = Scratch(int64_t{kRowsAtOnce} * weights.panel);
   int64_t pixels[kRowsAtOnce];
@@ -288,7 +295,8 @@ void Int8(const Task& task) {
   thread_local Band<typename Dot::Input> band;
   const int64_t image = int64_t{task.out.extent.height} * task.out.extent.width;
   for (int64_t begin = task.begin; begin < task.end;) {
-    const int64_t end = task.chosen != nullptr ? task.end : std::min(task.end, RoundUp(begin + 1, image));
+    const int64_t end =
+        task.chosen != nullptr ? task.end : std::min(task.end, RoundUp(begin + 1, image));
     MultiplyInt8<Dot>(task, band.Lay(task, begin, end), begin, static_cast<int>(end - begin));
     begin = end;
   }

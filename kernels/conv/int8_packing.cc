@@ -25,7 +25,8 @@ void PackGroups(const ConvolutionShape& shape, const Int8Layer& layer, PackedWei
     int32_t offset = 0;
     for (int input = 0; input < shape.in_channels; ++input) {
       for (int tap = 0; tap < taps; ++tap, ++from) {
-        filter[tap / run_taps * run_length + tap % run_taps * shape.in_channels + input] = Weight{*from};
+        filter[tap / run_taps * run_length + tap % run_taps * shape.in_channels + input] =
+            Weight{*from};
         offset -= *from * packed.zero_pixel[input];
       }
     }

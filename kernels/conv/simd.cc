@@ -13,8 +13,8 @@ HWY_BEFORE_NAMESPACE();
 namespace boxserve::conv::HWY_NAMESPACE {
 namespace {
 
-// Writes `values(pixel, spare)` through the epilogue for each pixel. That gives floats, which it may
-// have put in `spare`.
+// Writes `values(pixel, spare)` through the epilogue for each pixel. That gives floats, which it
+// may have put in `spare`.
 template <typename Values>
 HWY_INLINE void FinishEach(int64_t begin, int64_t end, const Epilogue& epilogue,
                            const FeatureMap& out, const Values& values) {
@@ -38,7 +38,8 @@ HWY_INLINE auto LargestIn(const T* corner, int rows, int columns, const FeatureM
   for (int y = 0; y < rows; ++y) {
     const T* row = corner + y * in.stride * in.extent.width;
     auto row_best = access.Load(row);
-    for (int x = 1; x < columns; ++x) row_best = hn::Max(row_best, access.Load(row + x * in.stride));
+    for (int x = 1; x < columns; ++x)
+      row_best = hn::Max(row_best, access.Load(row + x * in.stride));
     best = hn::Max(best, row_best);
   }
   return best;
@@ -68,7 +69,9 @@ void MaxPool(const FeatureMap& in, const Window& window, const FeatureMap& out, 
 // Whether the bits of one map mean the same in the other.
 bool HoldAlike(const FeatureMap& a, const FeatureMap& b) {
   if (a.bytes == nullptr || b.bytes == nullptr) return a.bytes == b.bytes;
-  const auto same = [&](const float* x, const float* y) { return std::equal(x, x + a.channels, y); };
+  const auto same = [&](const float* x, const float* y) {
+    return std::equal(x, x + a.channels, y);
+  };
   return same(a.quantisation.scale, b.quantisation.scale) &&
          same(a.quantisation.zero, b.quantisation.zero);
 }
@@ -80,7 +83,8 @@ void Upsample(const FeatureMap& in, const FeatureMap& out, int64_t begin, int64_
   const auto next_source = [&] {
     const Position here = at;
     at.Advance(out.extent);
-    return in.extent.Index(here.image / factors.batch, here.y / factors.height, here.x / factors.width);
+    return in.extent.Index(here.image / factors.batch, here.y / factors.height,
+                           here.x / factors.width);
   };
   if (!HoldAlike(in, out)) {
     return FinishEach(begin, end, {}, out, [&](int64_t /*pixel*/, float* spare) HWY_ATTR {
@@ -115,8 +119,10 @@ void AnyAbove(const FeatureMap& in, float limit, uint8_t* flags, int64_t begin, 
 }
 
 const Simd* Functions() {
-  static constexpr Simd kFunctions = {kLanes,  PanelWidth, Direct, Winograd, Depthwise, HasVnni, Int8PanelWidth, Int8<DotOfBytes>, Int8<DotOfWords>, AttendQueries,
-                                      MaxPool, Upsample,   Apply,  AnyAbove};
+  static constexpr Simd kFunctions = {
+      kLanes,         PanelWidth,       Direct,           Winograd,      Depthwise, HasVnni,
+      Int8PanelWidth, Int8<DotOfBytes>, Int8<DotOfWords>, AttendQueries, MaxPool,   Upsample,
+      Apply,          AnyAbove};
   return &kFunctions;
 }
 

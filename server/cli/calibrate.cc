@@ -46,8 +46,9 @@ std::vector<std::filesystem::path> ReadablePhotos(const CalibrateOptions& option
 }
 
 void PrintCalibration(const CalibrationReport& report, const std::filesystem::path& model) {
-  fmt::print("Calibrated on {} photos. {} of {} layers run in int8 on this CPU, which has {}VNNI.\n",
-             report.photos_used, report.int8_layers, report.layers, report.has_vnni ? "" : "no ");
+  fmt::print(
+      "Calibrated on {} photos. {} of {} layers run in int8 on this CPU, which has {}VNNI.\n",
+      report.photos_used, report.int8_layers, report.layers, report.has_vnni ? "" : "no ");
   fmt::print("On the {} photos that were held back:\n", report.photos_held_back);
   const BoxAgreement& agreement = report.agreement;
   if (agreement.boxes == 0) {
@@ -72,8 +73,9 @@ int CalibrateModel(const CalibrateOptions& options) {
     if (done == 0) progress.emplace(total, fmt::format("{} ", stage));
     progress->Show(done);
   };
-  const CalibrationReport report = Calibrate(
-      {options.model, photos.size(), [&](size_t index) { return DecodePhoto(photos[index]); }, show});
+  const CalibrationReport report =
+      Calibrate({options.model, photos.size(),
+                 [&](size_t index) { return DecodePhoto(photos[index]); }, show});
   progress.reset();
   PrintCalibration(report, options.model);
   return 0;

@@ -300,8 +300,8 @@ Command DoctorCommand() {
 }  // namespace
 
 std::vector<Command> Commands() {
-  return {ServeCommand(),  DetectCommand(), InspectCommand(),
-          DoctorCommand(), BenchCommand(),  CheckCommand(), CalibrateCommand()};
+  return {ServeCommand(), DetectCommand(), InspectCommand(),  DoctorCommand(),
+          BenchCommand(), CheckCommand(),  CalibrateCommand()};
 }
 
 }  // namespace boxserve::cli

@@ -13,7 +13,9 @@ namespace boxserve::cli {
 class ProgressBar {
  public:
   explicit ProgressBar(size_t total, std::string title = "")
-      : total_(total), title_(std::move(title)), visible_(total > 1 && isatty(STDERR_FILENO) == 1) {}
+      : total_(total),
+        title_(std::move(title)),
+        visible_(total > 1 && isatty(STDERR_FILENO) == 1) {}
   ~ProgressBar() { Hide(); }
 
   void Show(size_t done) const {

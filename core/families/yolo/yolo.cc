@@ -20,11 +20,11 @@ constexpr int kFirstExtra = 6;  // In a row: corners, score, class, then keypoin
 std::string Variant(const YoloHead& head) {
   static constexpr std::array kKinds = {"anchor-free head", "anchor-based head (YOLOv5)",
                                         "end-to-end head", "head with NMS built in"};
-  return fmt::format("{}{}{}{}{}{}", kKinds.at(static_cast<size_t>(head.kind)),
-                     head.scoring == Scoring::kObjectness ? ", scored by objectness alone" : "",
-                     head.keypoint_count > 0 ? ", keypoints" : "",
-                     head.mask_coefficients > 0 ? ", masks" : "",
- head.oriented ? ", oriented boxes" : "", head.channels == 1 ? ", grey input" : "");
+  return fmt::format(
+      "{}{}{}{}{}{}", kKinds.at(static_cast<size_t>(head.kind)),
+      head.scoring == Scoring::kObjectness ? ", scored by objectness alone" : "",
+      head.keypoint_count > 0 ? ", keypoints" : "", head.mask_coefficients > 0 ? ", masks" : "",
+      head.oriented ? ", oriented boxes" : "", head.channels == 1 ? ", grey input" : "");
 }
 
 class Yolo : public Family {
@@ -40,7 +40,7 @@ class Yolo : public Family {
             .min_score = 0.25F,
             .keypoint_count = head.keypoint_count,
             .has_masks = head.mask_coefficients > 0,
-.has_oriented_boxes = head.oriented};
+            .has_oriented_boxes = head.oriented};
     if (head.gives_rows()) {
       spec.most_detections = head.rows;
     } else {

@@ -33,7 +33,9 @@ Node* OnlyUser(Node* node) {
   return uses.size() == 1 ? uses[0].user : nullptr;
 }
 
-bool IsProduct(const Node* node) { return node != nullptr && IsOneOf(node, {"aten::matmul", "aten::bmm"}); }
+bool IsProduct(const Node* node) {
+  return node != nullptr && IsOneOf(node, {"aten::matmul", "aten::bmm"});
+}
 
 std::optional<double> NumberIn(const c10::IValue& value) {
   if (value.isTensor() && value.toTensor().dim() == 0) return value.toTensor().item<double>();
@@ -42,7 +44,8 @@ std::optional<double> NumberIn(const c10::IValue& value) {
 
 bool SwapsLastTwoAxes(const Node* node) {
   if (node->kind() == aten::permute) {
-    return Constant(node, 1).isIntList() && Constant(node, 1).toIntVector() == std::vector<int64_t>{0, 1, 3, 2};
+    return Constant(node, 1).isIntList() &&
+           Constant(node, 1).toIntVector() == std::vector<int64_t>{0, 1, 3, 2};
   }
   const double first = NumberIn(Constant(node, 1)).value_or(0);
   const double second = NumberIn(Constant(node, 2)).value_or(0);
@@ -51,7 +54,8 @@ bool SwapsLastTwoAxes(const Node* node) {
 
 std::optional<AttentionNodes> ReadFusedAttention(Node* node) {
   if (node->kind() != aten::scaled_dot_product_attention || !node->input(3)->mustBeNone() ||
-      NumberIn(Constant(node, 4)) != 0 || !IsFalse(Constant(node, 5)) || !IsFalse(Constant(node, 7))) {
+      NumberIn(Constant(node, 4)) != 0 || !IsFalse(Constant(node, 5)) ||
+      !IsFalse(Constant(node, 7))) {
     return {};
   }
   const std::optional<double> scale = NumberIn(Constant(node, 6));
@@ -95,15 +99,18 @@ at::Tensor RunAttention(const AttentionForm& form, NodeFunction::Inputs inputs) 
   const auto but_for = [](const at::Tensor& tensor, int axes) {
     return tensor.sizes().slice(0, tensor.dim() - axes);
   };
-  TORCH_CHECK((form.softmax_axis == -1 || form.softmax_axis == queries.dim() - 1) &&
-                  but_for(queries, 2) == but_for(keys, 2) && but_for(keys, 1) == but_for(values, 1) &&
-                  queries.size(-1) == keys.size(-1) && keys.size(-1) > 0,
-              "fused attention cannot take ", queries.sizes(), ", ", keys.sizes(), " and ", values.sizes());
+  TORCH_CHECK(
+      (form.softmax_axis == -1 || form.softmax_axis == queries.dim() - 1) &&
+          but_for(queries, 2) == but_for(keys, 2) && but_for(keys, 1) == but_for(values, 1) &&
+          queries.size(-1) == keys.size(-1) && keys.size(-1) > 0,
+      "fused attention cannot take ", queries.sizes(), ", ", keys.sizes(), " and ", values.sizes());
   std::vector<int64_t> sizes = queries.sizes().vec();
   sizes.back() = values.size(-1);
   at::Tensor out = keys.numel() > 0 ? queries.new_empty(sizes) : queries.new_zeros(sizes);
 
-  const auto size = [](const at::Tensor& tensor, int axis) { return static_cast<int>(tensor.size(axis)); };
+  const auto size = [](const at::Tensor& tensor, int axis) {
+    return static_cast<int>(tensor.size(axis));
+  };
   const conv::AttentionShape shape = {
       size(queries, -2), size(keys, -2), size(keys, -1), size(values, -1),
       static_cast<float>(form.scale.value_or(1 / std::sqrt(size(keys, -1))))};

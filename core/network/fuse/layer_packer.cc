@@ -57,7 +57,8 @@ std::shared_ptr<const conv::Convolution> LayerPacker::Pack(const ConvolutionNode
   const std::optional<conv::Algorithm> algorithm = conv::Convolution::ChooseInt8(shape);
   const CalibratedLayer* range = algorithm ? state_->CalibrationOf(entry) : nullptr;
   state_->asked_in_int8[&entry] = range != nullptr;
-  if (range != nullptr && (range->lowest != entry.range.lowest || range->highest != entry.range.highest)) {
+  if (range != nullptr &&
+      (range->lowest != entry.range.lowest || range->highest != entry.range.highest)) {
     entry.range = {range->lowest, range->highest, range->mean};
     entry.int8 = nullptr;
   }
@@ -105,12 +106,14 @@ LayerKey KeyOf(const at::Tensor& weights) {
 void ReportLayerInputs(const GraphPtr& graph, const std::function<void(LayerSighting)>& report) {
   for (torch::jit::Node* node : AllNodes(graph->block())) {
     const std::optional<ConvolutionNode> convolution = ConvolutionNode::Read(node);
-    const std::optional<ConvolutionNode> layer = convolution ? convolution : ConvolutionNode::ReadLinear(node);
+    const std::optional<ConvolutionNode> layer =
+        convolution ? convolution : ConvolutionNode::ReadLinear(node);
     if (!layer || layer->shape.groups != 1) continue;
     const auto measure = [report, key = KeyOf(layer->weight), shape = layer->shape,
                           channel_axis = convolution ? 1 : -1](auto inputs, c10::Device,
                                                                const RunContext&) {
-      const at::Tensor pixels = inputs[0].movedim(channel_axis, -1).reshape({-1, shape.in_channels});
+      const at::Tensor pixels =
+          inputs[0].movedim(channel_axis, -1).reshape({-1, shape.in_channels});
       if (pixels.size(0) > 0) {
         report({{key, FloatsIn(pixels.amin(0)), FloatsIn(pixels.amax(0)), FloatsIn(pixels.mean(0))},
                 shape,

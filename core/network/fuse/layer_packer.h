@@ -17,7 +17,8 @@ class LayerPacker {
   LayerPacker();
   ~LayerPacker();
 
-  // From now on these layers are packed in int8, where this CPU gains by it, and the others in fp32.
+  // From now on these layers are packed in int8, where this CPU gains by it, and the others in
+  // fp32.
   void UseInt8For(Calibration layers);
 
   std::shared_ptr<const conv::Convolution> Pack(const ConvolutionNode& node);

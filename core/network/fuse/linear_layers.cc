@@ -38,7 +38,8 @@ bool FuseLinearLayers(const GraphPtr& graph, LayerPacker& packer) {
     torch::jit::Node* last = activation ? uses[0].user : node;
     const auto layer = packer.Pack(*linear);
     const auto run = [layer, activation](auto inputs, c10::Device, const RunContext&) {
-      return std::vector{RunLinear(*layer, activation.value_or(conv::Activation::kNone), inputs[0])};
+      return std::vector{
+          RunLinear(*layer, activation.value_or(conv::Activation::kNone), inputs[0])};
     };
     const torch::jit::WithInsertPoint here(node);
     last->output()->replaceAllUsesWith(

@@ -29,7 +29,9 @@ struct Ancestry {
     Node* node = value->node();
     const c10::Symbol kind = node->kind();
     // Anchors take just their size and type from the feature maps.
-    if (kind == aten::size || kind == aten::new_full || kind == prim::device || !seen.insert(node).second) return;
+    if (kind == aten::size || kind == aten::new_full || kind == prim::device ||
+        !seen.insert(node).second)
+      return;
     const auto convolution = ConvolutionNode::Read(node);
     // The one with a single output and no bias takes the mean of each side's distribution.
     if (convolution && (convolution->bias.defined() || convolution->shape.out_channels > 1)) {
@@ -121,7 +123,8 @@ std::vector<Value*> PartsOfHead(Node* node) {
     const std::vector<Value*> inner = PartsOfHead(parts[0]->node());
     parts.insert(parts.erase(parts.begin()), inner.begin(), inner.end());
   }
-  const bool fits = (parts.size() == 2 || parts.size() == 3) && parts[1]->node()->kind() == aten::sigmoid;
+  const bool fits =
+      (parts.size() == 2 || parts.size() == 3) && parts[1]->node()->kind() == aten::sigmoid;
   return fits ? parts : std::vector<Value*>();
 }
 

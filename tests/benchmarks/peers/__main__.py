@@ -10,7 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.benchmarks.peers import contenders, detectors, environments, large_jpegs, measure, model_races, report
+from tests.benchmarks.peers import (
+    contenders,
+    detectors,
+    environments,
+    large_jpegs,
+    measure,
+    model_races,
+    report,
+)
 from tests.benchmarks.peers.contenders import CORES, Boxserve, Field, InProcess, Setup
 from tests.support import models
 from tests.support.data import ROOT, shared_data
@@ -108,10 +116,9 @@ def describe_machine() -> str:
         subprocess.check_output(["uv", "-q", "pip", "freeze", "--python", python], text=True)
         for python in (sys.executable, *(environments.python(torch=t) for t in (False, True)))
     )
-    peers = (
-        "ncnn|nncf|openvino|onnxruntime|litserve|nvidia-pytriton|torchserve|ultralytics-opencv-headless"
-    )
-    versions = ", ".join(map(" ".join, re.findall(rf"^({peers})==(\S+)", frozen, re.MULTILINE)))
+    peers = "ncnn|nncf|openvino|onnxruntime|litserve|nvidia-pytriton|torchserve|ultralytics[^=]*"
+    found = dict(re.findall(rf"^({peers})==(\S+)", frozen, re.MULTILINE))
+    versions = ", ".join(map(" ".join, found.items()))
     return f"Measured on {CORES} cores of: {name} ({simd}).\nPeers: {versions}."
 
 
@@ -138,7 +145,11 @@ def main() -> int:
     duels: dict[str, Callable[[int], report.Race]] = {"face": race_face, "rcnn": race_rcnn}
     results += [run(options.rounds) for name, run in duels.items() if name in options.only]
 
-    outcomes = [model_races.race(name, options.rounds) for name in model_races.MODELS if name in options.only]
+    outcomes = [
+        model_races.race(name, options.rounds)
+        for name in model_races.MODELS
+        if name in options.only
+    ]
     today = model_races.tables(outcomes) if outcomes else ""
     jpegs = large_jpegs.measure() if "jpeg" in options.only else ""
 
@@ -153,8 +164,13 @@ def main() -> int:
                 sys.exit(f"{name} finds other boxes in '{race.title}', so its time means nothing.")
     for outcome in outcomes:
         for name in model_races.FP32_ENGINES:
-            if measure.agreement(outcome.latency[name], outcome.latency[report.OURS]) < LEAST_AGREEMENT:
-                sys.exit(f"{name} finds other boxes with {outcome.name}, so its time means nothing.")
+            if (
+                measure.agreement(outcome.latency[name], outcome.latency[report.OURS])
+                < LEAST_AGREEMENT
+            ):
+                sys.exit(
+                    f"{name} finds other boxes with {outcome.name}, so its time means nothing."
+                )
     chart.write_text(report.chart(results))
     print(f"\nThe chart is {chart}")
     if options.write:

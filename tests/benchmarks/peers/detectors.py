@@ -8,6 +8,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from PIL import Image
 
 MIN_SCORE = 0.25
 NMS_IOU = 0.7
@@ -56,10 +57,17 @@ def _candidates(sides: np.ndarray, classes: np.ndarray, stride: int) -> np.ndarr
 def _around_detr(network: Network) -> Detector:
     def detect(jpeg: bytes) -> np.ndarray:
         image = decode(jpeg)
-        logits, boxes = network(cv2.resize(image, DETR_SIZE))
+        resized = Image.fromarray(image).resize(DETR_SIZE, Image.Resampling.BILINEAR)
+        logits, boxes = network(np.asarray(resized))
         scores = np.exp(logits)[:, :-1] / np.exp(logits).sum(axis=1, keepdims=True)
         corners = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
-        rows = np.column_stack([corners.clip(0, 1) * (image.shape[1::-1] * 2), scores.max(axis=1), scores.argmax(axis=1)])
+        rows = np.column_stack(
+            [
+                corners.clip(0, 1) * (image.shape[1::-1] * 2),
+                scores.max(axis=1),
+                scores.argmax(axis=1),
+            ]
+        )
         return rows[rows[:, 4] > OTHER_MIN_SCORE]
 
     return detect
@@ -105,7 +113,9 @@ def _ncnn(folder: Path, threads: int) -> Detector:
     return _around(network, folder)
 
 
-def _openvino(folder: Path, threads: int, file: str = "model.onnx", hint: str = "LATENCY") -> Detector:
+def _openvino(
+    folder: Path, threads: int, file: str = "model.onnx", hint: str = "LATENCY"
+) -> Detector:
     import openvino as ov
 
     core = ov.Core()
@@ -134,7 +144,9 @@ def _openvino(folder: Path, threads: int, file: str = "model.onnx", hint: str = 
 
     def network(image: np.ndarray) -> list[np.ndarray]:
         rgb = cv2.cvtColor(image, cv2.COLOR_BGR2RGB)[None]
-        results = request(threading.get_ident(), *image.shape[:2]).infer(rgb, share_inputs=True, share_outputs=True)
+        results = request(threading.get_ident(), *image.shape[:2]).infer(
+            rgb, share_inputs=True, share_outputs=True
+        )
         return [result[0] for result in results.to_tuple()]
 
     return _around(network, folder)
@@ -210,7 +222,9 @@ ENGINES = {
     "ncnn": _ncnn,
     "OpenVINO": _openvino,
     "OpenVINO int8": functools.partial(_openvino, file="model.xml"),
-    "OpenVINO int8, throughput mode": functools.partial(_openvino, file="model.xml", hint="THROUGHPUT"),
+    "OpenVINO int8, throughput mode": functools.partial(
+        _openvino, file="model.xml", hint="THROUGHPUT"
+    ),
     "ONNX Runtime": _onnxruntime,
     "TorchScript": _torchscript,
     "Ultralytics": _ultralytics,

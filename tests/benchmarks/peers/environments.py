@@ -12,7 +12,12 @@ from tests.support.data import ROOT
 HERE = Path(__file__).parent
 
 # Ultralytics' analytics are turned off by importing tests.support.models.
-QUIET = {"NNCF_CI": "1", "ORT_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", "OTEL_SDK_DISABLED": "true"}
+QUIET = {
+    "NNCF_CI": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "DO_NOT_TRACK": "1",
+    "OTEL_SDK_DISABLED": "true",
+}
 
 
 def variables(**more: str) -> dict[str, str]:

@@ -27,7 +27,12 @@ def main(repository: str, folder: Path) -> None:
     image = torch.rand(1, 3, *DETR_SIZE[::-1])
     with torch.no_grad():
         torch.onnx.export(
-            Outputs(repository).eval(), (image,), folder / "model.onnx", input_names=["image"], opset_version=17, dynamo=False
+            Outputs(repository).eval(),
+            (image,),
+            folder / "model.onnx",
+            input_names=["image"],
+            opset_version=17,
+            dynamo=False,
         )
 
 

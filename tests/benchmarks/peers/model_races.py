@@ -46,9 +46,13 @@ def _quantised_by_nncf(exports: Path, photos: list[Path]) -> Path:
     def quantise(folder: Path) -> None:
         command = [environments.python(torch=False), "-m", f"{__package__}.quantise"]
         arguments = [exports / "model.onnx", folder, *photos]
-        subprocess.run([*command, *arguments], check=True, env=environments.variables(), capture_output=True)
+        subprocess.run(
+            [*command, *arguments], check=True, env=environments.variables(), capture_output=True
+        )
 
-    return cached("int8", [exports / "model.onnx", environments.HERE / "quantise.py", *photos], quantise)
+    return cached(
+        "int8", [exports / "model.onnx", environments.HERE / "quantise.py", *photos], quantise
+    )
 
 
 def _calibrated(model: Path, folder: Path, photos: list[Path]) -> Path:
@@ -86,7 +90,9 @@ def race_yolo(name: str, rounds: int) -> Outcome:
                 kept, boxes = kept_boxes(_answers(exact, unseen), _answers(rounded, unseen))
                 outcome.kept[rounded.name] = kept / boxes
             for ours in (fp32, int8):
-                outcome.maps[ours.name] = coco_map(unseen, _answers(ours, unseen, min_score=0.01))[0]
+                outcome.maps[ours.name] = coco_map(unseen, _answers(ours, unseen, min_score=0.01))[
+                    0
+                ]
     return outcome
 
 
@@ -109,7 +115,11 @@ def tables(outcomes: list[Outcome]) -> str:
         return [report.number(series[name].median) for name in names or series]
 
     fp32 = (
-        [one.name, *medians(one.latency, report.OURS, *FP32_ENGINES), one.lead(report.OURS, *FP32_ENGINES)]
+        [
+            one.name,
+            *medians(one.latency, report.OURS, *FP32_ENGINES),
+            one.lead(report.OURS, *FP32_ENGINES),
+        ]
         for one in outcomes
     )
     int8 = [one for one in outcomes if one.rates]
@@ -119,7 +129,7 @@ def tables(outcomes: list[Outcome]) -> str:
             *medians(one.latency, OUR_INT8, THEIR_INT8),
             one.lead(OUR_INT8, THEIR_INT8),
             *medians(one.rates),
-            "{:.2f}x".format(one.rates[OUR_INT8].median / list(one.rates.values())[1].median),
+            f"{one.rates[OUR_INT8].median / list(one.rates.values())[1].median:.2f}x",
         ]
         for one in int8
     )
@@ -138,7 +148,27 @@ def tables(outcomes: list[Outcome]) -> str:
             "### Today's models in fp32",
             report.table(["Model", "boxserve, ms", *FP32_ENGINES, "Lead"], fp32),
             "### int8",
-            report.table(["Model", "boxserve, ms", "OpenVINO", "Lead", f"boxserve, {clients}", "OpenVINO", "Lead"], speed),
-            report.table(["Model", "fp32's boxes that boxserve keeps", "OpenVINO", "boxserve's mAP50-95 in fp32", "In int8"], accuracy),
+            report.table(
+                [
+                    "Model",
+                    "boxserve, ms",
+                    "OpenVINO",
+                    "Lead",
+                    f"boxserve, {clients}",
+                    "OpenVINO",
+                    "Lead",
+                ],
+                speed,
+            ),
+            report.table(
+                [
+                    "Model",
+                    "fp32's boxes that boxserve keeps",
+                    "OpenVINO",
+                    "boxserve's mAP50-95 in fp32",
+                    "In int8",
+                ],
+                accuracy,
+            ),
         ]
     )

@@ -66,7 +66,8 @@ class RandomNetwork {
     const Layer layer(random_, in.map.channels, channels, Between(random_, 0, 1) * 2 + 1);
     // Some layers keep fp32, as sensitive ones do.
     const bool rounds = in_int8_ && Between(random_, 0, 7) > 0;
-    return {program.Convolve(in.id, rounds ? layer.PackInt8(RangeOf(in.map)) : layer.Pack()), layer(in.map)};
+    return {program.Convolve(in.id, rounds ? layer.PackInt8(RangeOf(in.map)) : layer.Pack()),
+            layer(in.map)};
   }
 
   // Any chain of activations and sums, of which only the end is seen by others.
@@ -163,12 +164,15 @@ TEST(ProgramTest, RandomNetworksInInt8StayNearFloatsAndSomeKeepBytes) {
   for (int seed = 0; seed < 120; ++seed) {
     SCOPED_TRACE(seed);
     RandomNetwork network(seed, /*in_int8=*/true);
-    const std::deque<Map> floats = Outputs(network.program, network.inputs, conv::oracle::Threads(1));
+    const std::deque<Map> floats =
+        Outputs(network.program, network.inputs, conv::oracle::Threads(1));
     network.program.KeepBytesBetweenInt8Layers();
-    const std::deque<Map> bytes = Outputs(network.program, network.inputs, conv::oracle::Threads(2));
+    const std::deque<Map> bytes =
+        Outputs(network.program, network.inputs, conv::oracle::Threads(2));
     for (size_t i = 0; i < bytes.size(); ++i) {
       // Rounding is in proportion to a map's range, not to each value.
-      const float peak = std::abs(std::ranges::max(network.expected[i].values, {}, [](float x) { return std::abs(x); }));
+      const float peak = std::abs(
+          std::ranges::max(network.expected[i].values, {}, [](float x) { return std::abs(x); }));
       ASSERT_TRUE(Near(bytes[i], network.expected[i], 0.01 + 0.05 * peak)) << "output " << i;
       changed_by_bytes += bytes[i].values != floats[i].values ? 1 : 0;
     }

@@ -163,9 +163,7 @@ def error_of(actual, expected):
 
 
 @pytest.mark.parametrize("style", [*STATIC, "dynamic", "dynamic by channel", "another tool's"])
-def test_a_quantised_file_is_nearer_its_floats_than_on_onnx_runtime(
-    runner, style, tmp_path
-):
+def test_a_quantised_file_is_nearer_its_floats_than_on_onnx_runtime(runner, style, tmp_path):
     plain, quantised = tmp_path / "plain.onnx", tmp_path / "quantised.onnx"
     onnx.save(NETWORK, plain)
     if style.startswith("dynamic"):

@@ -31,8 +31,9 @@ std::vector<double> PlainAttention(const AttentionShape& shape, const AttentionH
 TEST_P(AttentionTest, MatchesItsDefinitionInAnyLayoutOnAnyThreads) {
   for (int round = 0; round < 60; ++round) {
     // The larger scale takes scores past what a float's exponential can hold.
-    const AttentionShape shape = {Between(random_, 1, 55), Between(random_, 1, 90), Between(random_, 1, 9),
-                                  Between(random_, 1, 85), round % 5 == 0 ? 60.0F : 0.7F};
+    const AttentionShape shape = {Between(random_, 1, 55), Between(random_, 1, 90),
+                                  Between(random_, 1, 9), Between(random_, 1, 85),
+                                  round % 5 == 0 ? 60.0F : 0.7F};
     std::vector<std::vector<float>> owned;
     const auto tokens = [&](int rows, int columns) {
       const float* data = owned.emplace_back(Noise(random_, int64_t{rows} * columns)).data();

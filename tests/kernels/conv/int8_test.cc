@@ -97,7 +97,8 @@ class Int8Test : public EachTarget {
       const size_t c = i % found.channels;
       const float step = actual.scales.scale[c];
       const float zero = actual.scales.zero[c];
-      ASSERT_NEAR(found.values[i], std::clamp(expected.values[i], -zero * step, (255 - zero) * step),
+      ASSERT_NEAR(found.values[i],
+                  std::clamp(expected.values[i], -zero * step, (255 - zero) * step),
                   0.5 * step + 6e-4 * (1 + std::abs(expected.values[i])));
     }
   }
@@ -132,7 +133,9 @@ TEST_P(Int8Test, TheLargestBytesAndWeightsDoNotSaturate) {
 
 TEST_P(Int8Test, RoundingALayerKeepsItNearItsFloatsWhateverItsChannelsRanges) {
   const Layer layer(random_, 24, 20, 3);
-  const auto value = [&](int, int, int, int c) { return Noise(random_, 1)[0] * (c % 3 == 0 ? 4 : 0.5) + 0.3; };
+  const auto value = [&](int, int, int, int c) {
+    return Noise(random_, 1)[0] * (c % 3 == 0 ? 4 : 0.5) + 0.3;
+  };
   Map in = Map::From({1, 9, 9}, 24, value);
   Map out(in.extent, 20);
   layer.PackInt8(RangeOf(in))->Run(in.View(), {}, out.View(), Threads(1));
@@ -149,7 +152,8 @@ TEST_P(Int8Test, TheEpilogueReadsAndWritesBytesAndClipsThem) {
     ByteMap out = AnyBytes(extent, channels, ChannelScales(AnyRange(channels)));
     const Epilogue epilogue = {AnyActivation(random_), residual.View()};
 
-    Convolution(layer.shape, rounded, Algorithms().back()).Run(in.View(), epilogue, out.View(), Threads(1));
+    Convolution(layer.shape, rounded, Algorithms().back())
+        .Run(in.View(), epilogue, out.View(), Threads(1));
 
     const Map sums = IntegerLoop(layer.shape, rounded, in.levels);
     ExpectRounded(out, Sum(Activated(sums, epilogue.activation), residual.Floats()));
@@ -180,7 +184,8 @@ TEST_P(Int8Test, PoolingAndUpsamplingTakeBytes) {
 }
 
 TEST_P(Int8Test, NeitherThreadsNorNeighboursNorSparsenessChangeAByte) {
-  for (const Layer& layer : {Layer(random_, 24, 70, 3), Layer(random_, 20, 40, 1), Layer(random_, 3, 16, 3, 2)}) {
+  for (const Layer& layer :
+       {Layer(random_, 24, 70, 3), Layer(random_, 20, 40, 1), Layer(random_, 3, 16, 3, 2)}) {
     Map batch = Map::Random(random_, {3, 19, 24}, layer.shape.in_channels);
     const auto convolution = layer.PackInt8(RangeOf(batch));
     const ChannelScales scales(AnyRange(layer.shape.out_channels));

@@ -146,7 +146,8 @@ struct Layer {
 
   std::shared_ptr<const Convolution> PackInt8(const InputRange& range) const {
     return std::make_shared<Convolution>(
-        shape, Rounded(range), Convolution::HasVnni() ? Algorithm::kInt8Bytes : Algorithm::kInt8Words);
+        shape, Rounded(range),
+        Convolution::HasVnni() ? Algorithm::kInt8Bytes : Algorithm::kInt8Words);
   }
 
   Map operator()(const Map& in) const {
@@ -233,9 +234,10 @@ class EachTarget : public testing::TestWithParam<int64_t> {
   std::mt19937 random_{1};
 };
 
-#define BOXSERVE_ON_EACH_TARGET(suite)                                                   \
-  INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(hwy::SupportedAndGeneratedTargets()), \
-                           [](const auto& info) { return std::string(hwy::TargetName(info.param)); })
+#define BOXSERVE_ON_EACH_TARGET(suite)                                 \
+  INSTANTIATE_TEST_SUITE_P(                                            \
+      , suite, testing::ValuesIn(hwy::SupportedAndGeneratedTargets()), \
+      [](const auto& info) { return std::string(hwy::TargetName(info.param)); })
 
 // Starts a thread for each part.
 class FreshThreads final : public kernels::Threads {

@@ -13,9 +13,11 @@ Emitter::Values LowerGemm(Emitter& emit) {
     if (node.Number(factor, 1) == 1) return value;
     return emit.Aten("aten::mul", {value, node.Number(factor, 1)});
   };
-  const Emitter::Value rows = node.Flag("transA") ? emit.Aten("aten::t", {emit.Input(0)}) : emit.Input(0);
-  const Emitter::Value product =
-      scaled(emit.Aten(node.Flag("transB") ? "aten::linear" : "aten::matmul", {rows, emit.Input(1)}), "alpha");
+  const Emitter::Value rows =
+      node.Flag("transA") ? emit.Aten("aten::t", {emit.Input(0)}) : emit.Input(0);
+  const Emitter::Value product = scaled(
+      emit.Aten(node.Flag("transB") ? "aten::linear" : "aten::matmul", {rows, emit.Input(1)}),
+      "alpha");
   if (!node.HasInput(2)) return {product};
   return {emit.Aten("aten::add", {product, scaled(emit.Input(2), "beta")})};
 }
