@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,8 +12,11 @@ namespace boxserve {
 
 enum class Color { kRgb, kBgr };
 
-// What the score of a YOLO with one class and an objectness is.
-enum class Scoring { kObjectnessTimesClass, kObjectness };
+// The first two are for a YOLO with one class and an objectness, and the others for a DETR's logits.
+enum class Scoring { kObjectnessTimesClass, kObjectness, kSoftmax, kSigmoid };
+
+// How a DETR's images are sized.
+enum class Resize { kShortestEdge, kStretch };
 
 // What a model's YAML gives. docs/models.md documents each key.
 struct ModelConfig {
@@ -30,6 +34,10 @@ struct ModelConfig {
   std::optional<Precision> precision;
   std::optional<int> max_batch;
   std::optional<Scoring> scoring;
+  std::optional<Resize> resize;
+  std::optional<double> scale;
+  std::optional<std::array<float, 3>> mean;
+  std::optional<std::array<float, 3>> deviation;
 };
 
 }  // namespace boxserve

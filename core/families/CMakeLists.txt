@@ -1,8 +1,15 @@
 boxserve_layer(families
   SOURCES
+    cells/cell_family.cc
+    cells/yolox.cc
+    cells/yunet.cc
     detectron2.cc
-    detr.cc
+    detr/detr.cc
+    detr/logit_detr.cc
+    detr/scored_detr.cc
     family.cc
+    feeding/blank_runs.cc
+    feeding/feeding.cc
     geometry.cc
     labels.cc
     probe.cc

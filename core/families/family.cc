@@ -12,49 +12,35 @@ namespace {
 struct FamilyEntry {
   std::string_view name;
   Recogniser* recognise;
-  bool fits_into_input_size;  // Otherwise it is sized by min_size and max_size.
+  bool takes_values;  // Its YAML may give mean, std and scale.
 };
 
 // Those with a signature of their own come first. YOLO takes any file left that wants one tensor.
 constexpr auto kFamilies = std::to_array<FamilyEntry>({
     {"torchvision", RecogniseTorchvision, false},
     {"detectron2", RecogniseDetectron2, false},
-    {"detr", RecogniseDetr, false},
-    {"yolo", RecogniseYolo, true},
+    {"detr", RecogniseDetr, true},
+    {"yunet", RecogniseYunet, true},
+    {"yolox", RecogniseYolox, true},
+    {"yolo", RecogniseYolo, false},
 });
 
-// Detectors whose tensors pass for those of a family above, by a class that they are built from.
-struct Lookalike {
-  std::string_view class_start;
-  std::string_view description;
-};
-
-constexpr std::string_view kSigmoidDetr = "a DETR that is scored by sigmoid";
-constexpr auto kLookalikes = std::to_array<Lookalike>({
-    {"RTDETR", "RT-DETR"},
-    {"RTDetr", "RT-DETR"},
-    {"DFine", "D-FINE"},
-    {"DFINE", "D-FINE"},
-    {"YOLOX", "YOLOX"},
-    {"Yolox", "YOLOX"},
-    {"ConditionalDetr", kSigmoidDetr},
-    {"ConditionalDETR", kSigmoidDetr},
-    {"DeformableDetr", kSigmoidDetr},
-    {"DeformableDETR", kSigmoidDetr},
-    {"DabDetr", kSigmoidDetr},
-    {"DABDETR", kSigmoidDetr},
-    {"RfDetr", kSigmoidDetr},
-    {"RFDETR", kSigmoidDetr},
-    {"LWDETR", kSigmoidDetr},
-    {"LwDetr", kSigmoidDetr},
+// Classes that settle the family of a detector whose tensors would pass for a YOLO's.
+constexpr auto kTellingClasses = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"RTDETR", "detr"},
+    {"RTDetr", "detr"},
+    {"DFine", "detr"},
+    {"DFINE", "detr"},
+    {"YOLOX", "yolox"},
+    {"Yolox", "yolox"},
 });
 
-void RefuseLookalikes(const Source& source) {
-  for (const Lookalike& other : kLookalikes) {
-    if (!source.facts.HasClass(other.class_start)) continue;
-    RefuseModel("The file was built from {}, which is not served. docs/models.md lists what is.",
-                other.description);
+std::string_view FamilyBuiltFrom(const Source& source) {
+  if (source.metadata.head.starts_with("RTDETR")) return "detr";
+  for (const auto& [class_start, family] : kTellingClasses) {
+    if (source.facts.HasClass(class_start)) return family;
   }
+  return source.facts.HasWeight("head.obj_preds.") ? "yolox" : "";
 }
 
 // Whatever family is named: its tuple of boxes, labels and scores would pass for Detectron2's.
@@ -77,21 +63,54 @@ void CheckFamilyName(const std::string& name) {
               DidYouMean(name, names), ListSome(names));
 }
 
-void CheckKeys(const FamilyEntry& entry, const ModelConfig& config) {
-  if (config.scoring && entry.recognise != RecogniseYolo) {
-    RefuseModel("scoring does not apply to a {} model. Remove it.", entry.name);
+// The family that the YAML or the file names, or nothing.
+std::string NamedFamily(const Source& source, const ModelConfig& config) {
+  std::string named = config.family.value_or(source.metadata.family);
+  if (!named.empty()) CheckFamilyName(named);
+  const std::string_view built = FamilyBuiltFrom(source);
+  if (built.empty()) return named;
+  // Forks of YOLOv5 borrow YOLOX's head, and go on feeding it as a YOLO.
+  if (built == "yolox" && source.metadata.family == "yolo") {
+    if (config.family) return named;
+    RefuseModel(
+        "The file has a YOLO's metadata, but YOLOX's layers. Put `family: yolo` in its YAML if it "
+        "takes RGB from 0 to 1, or `family: yolox` if it takes BGR from 0 to 255.");
   }
-  if (entry.fits_into_input_size && (config.min_size || config.max_size)) {
-    RefuseModel("min_size and max_size do not apply to a {} model. Use input_size.", entry.name);
+  if (config.family && named != built) {
+    RefuseModel("The file was built as a {} model, and not as {}. Remove `family` from its YAML.",
+                built, Quoted(named));
   }
-  if (!entry.fits_into_input_size && config.input_size) {
-    RefuseModel("input_size does not apply to a {} model. Use min_size and max_size.", entry.name);
+  return std::string(built);
+}
+
+void CheckKeys(const FamilyEntry& entry, const ModelSpec& spec, const ModelConfig& config) {
+  const bool is_detr = entry.recognise == RecogniseDetr;
+  const bool scores_logits =
+      config.scoring == Scoring::kSoftmax || config.scoring == Scoring::kSigmoid;
+  if (config.scoring && (scores_logits ? !is_detr : entry.recognise != RecogniseYolo)) {
+    RefuseModel("This scoring does not apply to a {} model. Remove it.", entry.name);
+  }
+  if (config.resize && !is_detr) {
+    RefuseModel("resize does not apply to a {} model. Remove it.", entry.name);
+  }
+  if ((config.mean || config.deviation || config.scale) && !entry.takes_values) {
+    RefuseModel("mean, std and scale do not apply to a {} model. Remove them.", entry.name);
+  }
+  const bool has_input_size = spec.input_size.pixels() > 0;
+  if (has_input_size && (config.min_size || config.max_size)) {
+    RefuseModel("min_size and max_size do not apply to a {} model{}. Use input_size.", entry.name,
+                is_detr ? " that stretches its images" : "");
+  }
+  if (!has_input_size && config.input_size) {
+    RefuseModel("input_size does not apply to a {} model{}. Use min_size and max_size.", entry.name,
+                is_detr ? " without `resize: stretch`" : "");
   }
 }
 
 void ApplyLabelsAndDefaults(const Source& source, const ModelConfig& config, Family& family) {
   ModelSpec& spec = family.spec;
-  spec.labels = LabelsByClass(config.labels.value_or(source.metadata.labels), spec.class_count,
+  if (!source.metadata.labels.empty()) spec.labels = source.metadata.labels;
+  spec.labels = LabelsByClass(config.labels.value_or(spec.labels), spec.class_count,
                               family.has_background_class);
   spec.reduce_jpeg_to = config.reduce_jpeg_to.value_or(0);
   spec.min_score = std::max(spec.min_score, spec.lowest_min_score);
@@ -114,15 +133,15 @@ void ApplyLabelsAndDefaults(const Source& source, const ModelConfig& config, Fam
 }  // namespace
 
 std::shared_ptr<const Family> RecogniseFamily(Source& source, const ModelConfig& config) {
-  const std::string named = config.family.value_or(source.metadata.family);
-  if (!named.empty()) CheckFamilyName(named);
-  RefuseLookalikes(source);
+  const std::string named = NamedFamily(source, config);
   RefuseWrappedTorchvision(source);
   for (const FamilyEntry& entry : kFamilies) {
-    if (!named.empty() && named != entry.name) continue;
-    std::unique_ptr<Family> family = entry.recognise(source, config, !named.empty());
+    // Up to 8.4.60, Ultralytics gave its RT-DETR the very metadata of a YOLO.
+    const bool may_be_misnamed = !config.family && named == "yolo" && entry.recognise == RecogniseDetr;
+    if (!named.empty() && named != entry.name && !may_be_misnamed) continue;
+    std::unique_ptr<Family> family = entry.recognise(source, config, named == entry.name);
     if (!family) continue;
-    CheckKeys(entry, config);
+    CheckKeys(entry, family->spec, config);
     family->spec.family = entry.name;
     ApplyLabelsAndDefaults(source, config, *family);
     return family;

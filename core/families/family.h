@@ -65,6 +65,8 @@ using Recogniser = std::unique_ptr<Family>(Source& source, const ModelConfig& co
 Recogniser RecogniseTorchvision;
 Recogniser RecogniseDetectron2;
 Recogniser RecogniseDetr;
+Recogniser RecogniseYunet;
+Recogniser RecogniseYolox;
 Recogniser RecogniseYolo;
 
 template <typename... Args>

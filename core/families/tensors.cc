@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <functional>
 
+#include "kernels/kernels.h"
+
 namespace boxserve {
 
 at::Tensor HostPixels(const Image& image) {
@@ -38,6 +40,26 @@ at::Tensor EmptyBatch(const Destination& destination, int64_t count, Size shape)
       destination.channels_last ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous);
   if (count < destination.batch_size) batch.slice(0, count).zero_();
   return batch;
+}
+
+void LetterboxAt(const Destination& destination, const Image& image,
+                 const ops::LetterboxWindow& window, Color color, const at::Tensor& planes,
+                 std::vector<at::Tensor>& uploads) {
+  const at::Tensor pixels = HostPixels(image);
+  const bool swap = color == Color::kBgr;
+  if (destination.accelerator == nullptr) {
+    ops::Letterbox(nullptr, pixels, window, swap, planes);
+  } else if (pixels.nbytes() <= planes.nbytes()) {
+    uploads.push_back(destination.accelerator->Upload(pixels));
+    ops::Letterbox(destination.placement, uploads.back(), window, swap, planes);
+  } else {
+    // Shrinking reads only a few of a large image's pixels, so the rest need not be uploaded.
+    const Size shape = {static_cast<int>(planes.size(2)), static_cast<int>(planes.size(1))};
+    const at::Tensor shrunk = EmptyBatch({.channels_last = destination.channels_last}, 1, shape)[0];
+    ops::Letterbox(nullptr, pixels, window, swap, shrunk);
+    uploads.push_back(destination.accelerator->Upload(shrunk));
+    planes.copy_(uploads.back());
+  }
 }
 
 at::Tensor GreyBatch(int count, Size shape) {
@@ -103,6 +125,29 @@ Picks PickRows(const at::Tensor& scores, const at::Tensor& classes, const Detect
   const bool too_many = std::ssize(picks) > params.max_detections;
   if (too_many) picks.resize(params.max_detections);
   return {std::move(picks), model_full || too_many};
+}
+
+std::vector<KeptRows> SuppressAnchors(const at::Tensor& head, const ops::YoloLayout& layout,
+                                      Inputs inputs, ops::Placement* placement) {
+  std::vector<std::vector<uint8_t>> wanted(inputs.size());
+  std::vector<ops::YoloFilter> filters;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const DetectParams& params = inputs[i]->params;
+    if (!params.classes.empty()) wanted[i].resize(layout.classes);
+    for (const int id : params.classes) wanted[i].at(id) = 1;
+    // One more than is asked for shows whether the limit cuts any.
+    const int most = std::min(params.max_detections, kernels::kMaxYoloCandidates) + 1;
+    filters.push_back({params.min_score, params.nms_iou, most, wanted[i]});
+  }
+  const std::vector<at::Tensor> found = ops::YoloDetect(placement, head, layout, filters);
+  std::vector<KeptRows> kept;
+  for (int64_t i = 0; i < std::ssize(inputs); ++i) {
+    const int most = inputs[i]->params.max_detections;
+    const bool truncated =
+        found[i].size(0) > most || ops::HasTooManyCandidates(head[i], layout, filters[i]);
+    kept.push_back({found[i].slice(0, 0, most), truncated});
+  }
+  return kept;
 }
 
 }  // namespace boxserve

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/families/family.h"
+#include "core/ops/yolo.h"
 
 // What the families share in feeding and reading tensors.
 namespace boxserve {
@@ -25,6 +26,12 @@ at::Tensor Planes(const at::Tensor& pixels, Color color);
 // An fp32 [batch, 3, height, width] in the destination's layout. The first `count` images are
 // undefined, and the padding is zero.
 at::Tensor EmptyBatch(const Destination& destination, int64_t count, Size shape);
+
+// ops::Letterbox of an image on the host into `planes` at the destination. Keep `uploads` until the
+// batch is full: freeing one would make the next wait for the compute stream.
+void LetterboxAt(const Destination& destination, const Image& image,
+                 const ops::LetterboxWindow& window, Color color, const at::Tensor& planes,
+                 std::vector<at::Tensor>& uploads);
 
 // A plain grey batch on the CPU, from 0 to 1, to try a model on.
 at::Tensor GreyBatch(int count, Size shape);
@@ -57,5 +64,15 @@ struct Picks {
 // The rows that `params` keeps, of a model that gives no more than `model_limit` by itself.
 Picks PickRows(const at::Tensor& scores, const at::Tensor& classes, const DetectParams& params,
                std::optional<int> model_limit);
+
+// One image's detections on the CPU, a row for each.
+struct KeptRows {
+  at::Tensor values;
+  bool truncated = false;
+};
+
+// ops::YoloDetect, within each input's params.
+std::vector<KeptRows> SuppressAnchors(const at::Tensor& head, const ops::YoloLayout& layout,
+                                      Inputs inputs, ops::Placement* placement);
 
 }  // namespace boxserve

@@ -68,6 +68,16 @@ void ReadOwnConfig(const Json& config, Metadata& metadata) {
   metadata.max_size = Field<int>(config, "max_size");
   metadata.mean = Field<std::array<float, 3>>(config, "mean");
   metadata.deviation = Field<std::array<float, 3>>(config, "std");
+  metadata.scale = Field<double>(config, "scale");
+  if (const auto scoring = Field<std::string>(config, "scoring")) {
+    metadata.scoring = scoring == "sigmoid" ? Scoring::kSigmoid : Scoring::kSoftmax;
+  }
+  if (const auto resize = Field<std::string>(config, "resize")) {
+    metadata.resize = resize == "stretch" ? Resize::kStretch : Resize::kShortestEdge;
+  }
+  if (const auto size = Field<Json>(config, "input_size")) {
+    metadata.input_size = SizeOf(size->at(0), size->at(1));
+  }
 }
 
 }  // namespace

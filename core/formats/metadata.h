@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/api/model_config.h"
 #include "core/api/size.h"
 
 namespace boxserve {
@@ -30,6 +31,9 @@ struct Metadata {
   std::optional<int> max_size;
   std::optional<std::array<float, 3>> mean;
   std::optional<std::array<float, 3>> deviation;
+  std::optional<double> scale;
+  std::optional<Scoring> scoring;
+  std::optional<Resize> resize;
 };
 
 // Either text may be empty. Throws FAILED_PRECONDITION if one is malformed.

@@ -6,6 +6,11 @@
 
 namespace boxserve {
 
+bool GraphFacts::HasWeight(std::string_view part) const {
+  const auto holds = [&](const std::string& name) { return name.find(part) != std::string::npos; };
+  return std::ranges::any_of(weight_names, holds);
+}
+
 bool GraphFacts::HasClass(std::string_view start) const {
   return std::ranges::any_of(classes, [&](const auto& name) { return name.starts_with(start); });
 }

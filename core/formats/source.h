@@ -63,6 +63,10 @@ struct GraphFacts {
   std::set<std::string> classes;
   std::set<std::string> modules;
 
+  // Of a format that keeps no classes, such as "model.head.obj_preds.0.bias".
+  std::set<std::string> weight_names;
+
+  bool HasWeight(std::string_view part) const;
   bool HasClass(std::string_view start) const;
   bool HasPackage(std::string_view package) const;
 };

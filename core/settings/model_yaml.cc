@@ -59,7 +59,35 @@ Color ColorOf(const YAML::Node& value) {
 Scoring ScoringOf(const YAML::Node& value) {
   if (Word(value) == "objectness") return Scoring::kObjectness;
   if (Word(value) == "objectness_times_class") return Scoring::kObjectnessTimesClass;
-  Expected("objectness or objectness_times_class", value);
+  if (Word(value) == "softmax") return Scoring::kSoftmax;
+  if (Word(value) == "sigmoid") return Scoring::kSigmoid;
+  Expected("objectness or objectness_times_class for a YOLO, or softmax or sigmoid for a DETR", value);
+}
+
+Resize ResizeOf(const YAML::Node& value) {
+  if (Word(value) == "stretch") return Resize::kStretch;
+  if (Word(value) == "shortest_edge") return Resize::kShortestEdge;
+  Expected("stretch or shortest_edge", value);
+}
+
+// Some tools divide by their scale, so 255 is refused, and not taken as a factor.
+double ScaleOf(const YAML::Node& value) {
+  const std::string text = value.IsScalar() ? value.Scalar() : "";
+  const size_t slash = text.find('/');
+  const auto number = [](const std::string& part) { return ParseNumber<double>(Trim(part)).value_or(0); };
+  const double scale = number(text.substr(0, slash)) / (slash == text.npos ? 1 : number(text.substr(slash + 1)));
+  if (scale > 0 && scale <= 1) return scale;
+  Expected("what each byte is multiplied by, above 0 and at most 1, such as 1/255", value);
+}
+
+std::array<float, 3> ForEachChannel(const YAML::Node& value, float lowest) {
+  if (!value.IsScalar() && !(value.IsSequence() && value.size() == 3)) {
+    Expected("a number, or a list of three", value);
+  }
+  const auto of = [&](int channel) {
+    return Number(value.IsScalar() ? value : value[channel], lowest, 255.0F);
+  };
+  return {of(0), of(1), of(2)};
 }
 
 Precision PrecisionOf(const YAML::Node& value) {
@@ -109,6 +137,10 @@ KeyReaders ReadersInto(ModelConfig& config, const fs::path& yaml, fs::path& labe
       {"reduce_jpeg_to", [&](Value v) { config.reduce_jpeg_to = SideOf(v, 0); }},
       {"color", [&](Value v) { config.color = ColorOf(v); }},
       {"scoring", [&](Value v) { config.scoring = ScoringOf(v); }},
+      {"resize", [&](Value v) { config.resize = ResizeOf(v); }},
+      {"scale", [&](Value v) { config.scale = ScaleOf(v); }},
+      {"mean", [&](Value v) { config.mean = ForEachChannel(v, 0); }},
+      {"std", [&](Value v) { config.deviation = ForEachChannel(v, 0.001F); }},
       {"min_score", [&](Value v) { config.min_score = Number(v, 0.0F, 1.0F); }},
       {"nms_iou", [&](Value v) { config.nms_iou = Number(v, 0.0F, 1.0F); }},
       {"max_detections", [&](Value v) { config.max_detections = Number(v, 1, 1'000'000); }},

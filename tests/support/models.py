@@ -62,7 +62,7 @@ def ultralytics_export(name_or_checkpoint: str | Path, **export_args) -> Path:
     return cached(f"{source.stem}.torchscript", [source, sorted(export_args.items())], export)
 
 
-def _exported_by_us(name, inputs, *arguments):
+def exported_by_us(name, inputs, *arguments):
     def export(path):
         assert cli.main([*map(str, arguments), "--to", str(path.parent)]) == 0
 
@@ -71,7 +71,7 @@ def _exported_by_us(name, inputs, *arguments):
 
 def detr() -> Path:
     """The real detr-resnet-50, as `boxserve-models pull` writes it."""
-    return _exported_by_us("detr-resnet-50", [], "pull", "detr-resnet-50")
+    return exported_by_us("detr-resnet-50", [], "pull", "detr-resnet-50")
 
 
 def torchvision_weights(name: str, **options) -> Path:
@@ -86,4 +86,4 @@ def torchvision_weights(name: str, **options) -> Path:
 def torchvision_model(name: str) -> Path:
     """A full-size detector with seeded weights, as `boxserve-models export` writes it."""
     weights = torchvision_weights(name)
-    return _exported_by_us(name, [str(weights)], "export", name, "--weights", weights)
+    return exported_by_us(name, [str(weights)], "export", name, "--weights", weights)

@@ -20,10 +20,11 @@ _PROTOTYPES = 32
 
 
 class _TinyYolo(nn.Module):
-    def __init__(self, classes, keypoints, masks, slowness, attention):
+    def __init__(self, classes, keypoints, masks, oriented, slowness, attention):
         super().__init__()
         self.splits = [2, 2, classes, 3 * keypoints, _PROTOTYPES * masks]
         self.keypoints, self.slowness, self.attention = keypoints, slowness, attention
+        self.oriented = oriented
         self.fixed_grid = self.fixed_batch = None
         self.bias = -2.5 - 0.6 * math.log(classes)
         # No biases, so that the letterbox's grey has no features and yields no detection.
@@ -57,6 +58,8 @@ class _TinyYolo(nn.Module):
         for index in range(self.keypoints):
             point = points[:, 3 * index : 3 * index + 3]
             parts += [centres + point[:, :2].tanh() * _STRIDE, point[:, 2:].sigmoid()]
+        if self.oriented:
+            parts.append(shift[:, :1] + size[:, 1:])
         if self.prototypes is None:
             return torch.cat(parts, 1)
         return torch.cat([*parts, coefficients], 1), self.prototypes(fine)
@@ -72,6 +75,7 @@ def tiny_yolo(
     fixed_batch: int | None = None,
     keypoints: int = 0,
     masks: bool = False,
+    oriented: bool = False,
     slowness: int = 0,
     attention: bool = False,
     half: bool = False,
@@ -88,7 +92,7 @@ def tiny_yolo(
     with torch.random.fork_rng(), torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.manual_seed(seed)
-        model = _TinyYolo(len(labels), keypoints, masks, slowness, attention).eval()
+        model = _TinyYolo(len(labels), keypoints, masks, oriented, slowness, attention).eval()
         model.requires_grad_(False)
         samples = torch.from_numpy(np.stack([picture(n, 128, 128) for n in range(4)]))
         _, dense = model.dense(samples.permute(0, 3, 1, 2) / 255)
@@ -111,6 +115,8 @@ def tiny_yolo(
             "channels": 3,
             "end2end": False,
         }
+        if oriented:
+            metadata["task"] = "obb"
         if keypoints:
             metadata["kpt_shape"] = [keypoints, 3]
         path.parent.mkdir(parents=True, exist_ok=True)

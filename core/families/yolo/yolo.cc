@@ -8,7 +8,6 @@
 #include "core/families/yolo/yolo_grey.h"
 #include "core/families/yolo/yolo_head.h"
 #include "core/families/yolo/yolo_oriented.h"
-#include "kernels/kernels.h"
 
 namespace boxserve {
 namespace {
@@ -73,24 +72,10 @@ class Yolo : public Family {
 
   std::vector<c10::IValue> Feed(Inputs inputs, const Destination& destination) const override {
     const at::Tensor batch = EmptyBatch(destination, std::ssize(inputs), inputs[0]->shape);
-    // Freeing an upload would make the next one wait for the compute stream.
     std::vector<at::Tensor> uploads;
     for (int64_t i = 0; i < std::ssize(inputs); ++i) {
       const Input& input = *inputs[i];
-      const at::Tensor pixels = HostPixels(input.image);
-      if (destination.accelerator == nullptr) {
-        Letterbox(pixels, input, nullptr, batch[i]);
-      } else if (pixels.nbytes() <= batch[i].nbytes()) {
-        uploads.push_back(destination.accelerator->Upload(pixels));
-        Letterbox(uploads.back(), input, destination.placement, batch[i]);
-      } else {
-        // Shrinking reads only a few of a large image's pixels, so the rest need not be uploaded.
-        const at::Tensor shrunk =
-            EmptyBatch({.channels_last = destination.channels_last}, 1, input.shape)[0];
-        Letterbox(pixels, input, nullptr, shrunk);
-        uploads.push_back(destination.accelerator->Upload(shrunk));
-        batch[i].copy_(uploads.back());
-      }
+      LetterboxAt(destination, input.image, MappingOf(input).window, color_, batch[i], uploads);
     }
     return {FirstChannels(batch, head_.channels)};
   }
@@ -99,7 +84,7 @@ class Yolo : public Family {
                             ops::Placement* placement) const override {
     const std::vector<at::Tensor> tensors = TensorsIn(output);
     if (head_.oriented) return ReadOriented(tensors[0], inputs);
-    const std::vector<Rows> kept = head_.gives_rows() ? FilterRows(tensors[0], inputs)
+    const std::vector<KeptRows> kept = head_.gives_rows() ? FilterRows(tensors[0], inputs)
                                                       : Suppress(tensors[0], inputs, placement);
     std::vector<Reading> readings(inputs.size());
     for (int64_t i = 0; i < std::ssize(inputs); ++i) {
@@ -122,19 +107,8 @@ class Yolo : public Family {
   }
 
  private:
-  // One image's detections on the CPU, a row for each.
-  struct Rows {
-    at::Tensor values;
-    bool truncated = false;
-  };
-
   Mapping MappingOf(const Input& input) const {
     return {LetterboxPlacement(input.image.size, head_.input_size, input.shape), input.original};
-  }
-
-  void Letterbox(const at::Tensor& pixels, const Input& input, ops::Placement* placement,
-                 const at::Tensor& target) const {
-    ops::Letterbox(placement, pixels, MappingOf(input).window, color_ == Color::kBgr, target);
   }
 
   std::vector<Reading> ReadOriented(const at::Tensor& output, Inputs inputs) const {
@@ -157,34 +131,16 @@ class Yolo : public Family {
                       Values(scores), Values(channels.slice(0, first_extra))}};
   }
 
-  std::vector<Rows> Suppress(const at::Tensor& head, Inputs inputs,
+  std::vector<KeptRows> Suppress(const at::Tensor& head, Inputs inputs,
                              ops::Placement* placement) const {
     const ops::YoloLayout layout = {head_.kind == Kind::kAnchorBased, head_.classes};
     if (head_.scoring == Scoring::kObjectness) head.select(2, 5).fill_(1);
-    std::vector<std::vector<uint8_t>> wanted(inputs.size());
-    std::vector<ops::YoloFilter> filters;
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      const DetectParams& params = inputs[i]->params;
-      if (!params.classes.empty()) wanted[i].resize(head_.classes);
-      for (const int id : params.classes) wanted[i].at(id) = 1;
-      // One more than is asked for shows whether the limit cuts any.
-      const int most = std::min(params.max_detections, kernels::kMaxYoloCandidates) + 1;
-      filters.push_back({params.min_score, params.nms_iou, most, wanted[i]});
-    }
-    const std::vector<at::Tensor> found = ops::YoloDetect(placement, head, layout, filters);
-    std::vector<Rows> kept;
-    for (int64_t i = 0; i < std::ssize(inputs); ++i) {
-      const int most = inputs[i]->params.max_detections;
-      const bool truncated =
-          found[i].size(0) > most || ops::HasTooManyCandidates(head[i], layout, filters[i]);
-      kept.push_back({found[i].slice(0, 0, most), truncated});
-    }
-    return kept;
+    return SuppressAnchors(head, layout, inputs, placement);
   }
 
-  std::vector<Rows> FilterRows(const at::Tensor& output, Inputs inputs) const {
+  std::vector<KeptRows> FilterRows(const at::Tensor& output, Inputs inputs) const {
     const at::Tensor host = OnHost(output);
-    std::vector<Rows> kept;
+    std::vector<KeptRows> kept;
     for (int64_t i = 0; i < std::ssize(inputs); ++i) {
       const at::Tensor all = host[i];
       const Picks picks =

@@ -20,9 +20,6 @@ void RefuseOtherTasks(const Metadata& metadata) {
         "This is an Ultralytics {} model. Only detect, pose, segment and obb models are served.",
         Quoted(task));
   }
-  if (metadata.head.starts_with("RTDETR")) {
-    RefuseModel("This is Ultralytics' RT-DETR, which is not served. Use a YOLO, or DETR.");
-  }
   if (metadata.channels != 3 && metadata.channels != 1) {
     RefuseModel("The model takes {} channels, and only 3 (colour) or 1 (grey) are served.", metadata.channels);
   }

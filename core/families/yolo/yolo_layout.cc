@@ -157,8 +157,8 @@ void ReadDenseLayout(Lineage lineage, bool named, const c10::IValue& output, Yol
   if (!CountClasses(channels, head)) RefuseLayout(head, output, kUndecoded);
   if (!CentresArePixels(channels, head.input_size) || HoldsCorners(channels)) {
     RefuseLayout(head, output,
-                 "whose boxes are not the centres and sizes in pixels that a YOLO gives. YOLOX "
-                 "and RT-DETR are not served. Export a YOLO with `boxserve-models export`.");
+                 "whose boxes are not the centres and sizes in pixels that a YOLO gives. Export "
+                 "a YOLO with `boxserve-models export`. docs/models.md lists what else is served.");
   }
   if (!channels_are_known && IsTransposed(lineage, channels, head)) {
     RefuseLayout(head, output,
@@ -167,11 +167,11 @@ void ReadDenseLayout(Lineage lineage, bool named, const c10::IValue& output, Yol
   }
   if (!named && !IsEvidentlyYolo(lineage, channels, head)) {
     RefuseLayout(head, output,
-                 fmt::format("which a YOLO may give, but so do YOLOX and others that are fed and "
-                             "read in other ways, and are not served. If it takes RGB from 0 to 1, "
-                             "and gives each box's centre and size, {} objectness and then its "
-                             "class scores, put `family: yolo` in its YAML.",
-                             anchor_free ? "no" : "an"));
+                 fmt::format("which a YOLO may give, but so do others that are fed in other ways. "
+                             "If it takes RGB from 0 to 1, and gives each box's centre and size, "
+                             "{} objectness and then its class scores, put `family: yolo` in its "
+                             "YAML.{}",
+                             anchor_free ? "no" : "an", anchor_free ? "" : " For a YOLOX, put `family: yolox`."));
   }
 }
 
@@ -223,7 +223,7 @@ void ReadYoloLayout(const Source& source, const ModelConfig& config, bool named,
     if (head.kind == Kind::kEndToEnd && !HoldsDetections(first, head.oriented)) {
       RefuseLayout(head, output,
                    "whose rows are not the corners in pixels, score and class that an end-to-end "
-                   "YOLO gives. RT-DETR is not served.");
+                   "YOLO gives. docs/models.md lists what is served.");
     }
   } else {
     ReadDenseLayout(lineage, named, output, head);

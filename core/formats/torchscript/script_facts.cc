@@ -79,6 +79,7 @@ Signature ReadSignature(const jit::Module& module) {
   const std::string takes = fmt::format("{}", fmt::join(required, ", "));
   const std::string gives = schema.returns().at(0).type()->annotation_str();
   return {KindOf<Takes>(takes, {{"Tensor", Takes::kTensor},
+                                {"Tensor, Tensor", Takes::kTwoTensors},
                                 {"List[Tensor]", Takes::kTensorList},
                                 {"Tuple[Tensor, Tensor]", Takes::kTensorPair},
                                 {"List[Dict[str, Tensor]]", Takes::kRecordList},

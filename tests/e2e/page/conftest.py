@@ -36,6 +36,7 @@ def server(browser, tmp_path_factory):
     tiny_yolo(models / "plain.torchscript")
     tiny_yolo(models / "landmarks.torchscript", keypoints=5)
     tiny_yolo(models / "masks.torchscript", masks=True)
+    tiny_yolo(models / "oriented.torchscript", oriented=True)
     # Its thresholds are baked in, and the GPU that it asks for is absent.
     shutil.copy(RCNN / "detectron2" / "tracing.ts", models / "rcnn.ts")
     (models / "rcnn.yaml").write_text("device: cuda:7\nmin_size: 256\nmax_size: 448\n")

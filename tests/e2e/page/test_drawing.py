@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.e2e.page.driver import assert_same_rows, encoded
+from tests.e2e.page.driver import BOXES_ON_SCREEN, assert_same_rows, encoded
 from tests.support.data import RCNN
 from tests.support.images import reference
 
@@ -65,6 +65,16 @@ def test_visible_landmarks_are_drawn(tab, client):
     drawn = np.array(re.findall(r"M(\S+) (\S+?)h0", "".join(paths)), float)
     assert len(drawn) < len(points)
     assert_same_rows(drawn, points[points[:, 2] >= 0.5, :2], tolerance=0.01)
+
+
+def test_oriented_boxes_are_drawn_at_their_angles(tab, client):
+    tab.set("Model", "oriented")
+    tab.pick(encoded())
+    found = client.detect(encoded(), model="oriented")
+    diagonals = np.array(tab.page.evaluate(BOXES_ON_SCREEN)) * (320, 240, 320, 240)
+    assert_same_rows(diagonals, found.corners[:, ::2].reshape(-1, 4), tolerance=0.1)
+    degrees = round(float(np.degrees(found.oriented_boxes[0, 4])))
+    expect(tab["#detections .hint"].first).to_contain_text(f", {degrees}°")
 
 
 def test_masks_cover_exactly_the_clients_pixels(tab, client):

@@ -1,4 +1,4 @@
-"""The torchvision detectors that can be exported by name."""
+"""The detectors of torchvision and of transformers that can be exported."""
 
 from typing import NamedTuple
 
@@ -32,4 +32,22 @@ ARCHITECTURES = {
     "ssdlite320_mobilenet_v3_large": Architecture(
         "head.classification_head.module_list.0.1.weight", 6
     ),
+}
+
+
+class DetrType(NamedTuple):
+    # The name of its image processor in transformers.
+    processor: str
+    scoring: str = "sigmoid"
+
+
+# By the `model_type` in config.json.
+DETR_TYPES = {
+    "detr": DetrType("DetrImageProcessorPil", "softmax"),
+    "conditional_detr": DetrType("ConditionalDetrImageProcessorPil"),
+    "deformable_detr": DetrType("DeformableDetrImageProcessorPil"),
+    "rt_detr": DetrType("RTDetrImageProcessorPil"),
+    "rt_detr_v2": DetrType("RTDetrImageProcessorPil"),
+    "d_fine": DetrType("RTDetrImageProcessorPil"),
+    "rf_detr": DetrType("RfDetrImageProcessor"),
 }

@@ -1,10 +1,11 @@
-"""Writes a TorchScript archive so that a watching server sees all of it, checked, or nothing."""
+"""Writes a model file so that a watching server sees all of it, checked, or nothing."""
 
+import contextlib
 import hashlib
 import os
 import uuid
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -44,24 +45,40 @@ def is_current(target: Path, origin: str) -> bool:
         return False
 
 
-def write(export: Export, target: Path, origin: str) -> float:
-    """Replaces `target` if the export passes its check, and returns the difference measured."""
-    import torch
-    from torch.jit import optimized_execution  # type: ignore[attr-defined]
-
+@contextlib.contextmanager
+def _replacing(target: Path, content: bytes) -> Iterator[Path]:
+    """Yields a hidden file that holds `content`, and that becomes `target` unless this raises."""
     target.parent.mkdir(parents=True, exist_ok=True)
     # The server skips hidden files, and a rename is atomic only within one file system.
     temporary = target.with_name(f".{uuid.uuid4().hex}.part")
     try:
         with temporary.open("xb") as file:
-            extra_files = {**export.extra_files, _ORIGIN: origin}
-            file.write(export.module.save_to_buffer(_extra_files=extra_files))
+            file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        # The optimiser would spend seconds on each new shape.
-        with temporary.open("rb") as file, torch.no_grad(), optimized_execution(False):
-            difference = export.check(torch.jit.load(file, map_location="cpu"))
+        yield temporary
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
-    return difference
+
+
+def replace(target: Path, content: bytes) -> None:
+    """For a file that needs no check."""
+    with _replacing(target, content):
+        pass
+
+
+def write(export: Export, target: Path, origin: str) -> float:
+    """Replaces `target` if the export passes its check, and returns the difference measured."""
+    import torch
+    from torch.jit import optimized_execution  # type: ignore[attr-defined]
+
+    content = export.module.save_to_buffer(_extra_files={**export.extra_files, _ORIGIN: origin})
+    with (
+        _replacing(target, content) as temporary,
+        temporary.open("rb") as file,
+        torch.no_grad(),
+        # The optimiser would spend seconds on each new shape.
+        optimized_execution(False),
+    ):
+        return export.check(torch.jit.load(file, map_location="cpu"))

@@ -36,7 +36,7 @@ def _parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=text, description=text, allow_abbrev=False)
 
     command("list", "show the catalogue, with licences")
-    puller = command("pull", "download a model of the catalogue and export it")
+    puller = command("pull", "download a model of the catalogue, and export it if need be")
     puller.add_argument("name", metavar="NAME")
     exporter = command("export", "convert a checkpoint, or a folder of them")
     exporter.add_argument(
@@ -69,7 +69,7 @@ def _parser() -> argparse.ArgumentParser:
             "--size",
             type=_size,
             metavar="PIXELS",
-            help="the input's longer side for YOLO, its shorter side for the others",
+            help="the input's longer side for YOLO and RT-DETR, its shorter side for the others",
         )
     for each in (exporter, server):
         each.add_argument(
@@ -105,6 +105,8 @@ def _export(arguments: argparse.Namespace, options: Options) -> int:
         exporting.export_torchvision(source.name, target(source.name), options, weights, labels)
     elif not source.exists():
         raise _no_such_source(arguments.source)
+    elif source.suffix.lower() == ".onnx":
+        raise ExportError(f"{source} is ONNX, which needs no export. Copy it into {arguments.to}.")
     elif weights:
         raise ExportError("--weights goes with the name of a torchvision detector.")
     elif source.suffix == ".pt2":

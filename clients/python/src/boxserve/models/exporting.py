@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from boxserve.models import archive, sniff
+from boxserve.models.architectures import DETR_TYPES
 from boxserve.models.errors import INSTALL_ADVICE, ExportError, first_line, say
 from boxserve.models.settings import restrain_libraries
 
@@ -101,8 +102,9 @@ def export_detr(
 
     with _blaming(folder):
         kind = json.loads((folder / "config.json").read_bytes()).get("model_type")
-        if kind != "detr":
-            raise ExportError(f"its model_type is '{kind}', but only 'detr' is exported")
+        if kind not in DETR_TYPES:
+            known = ", ".join(DETR_TYPES)
+            raise ExportError(f"its model_type is '{kind}', but only these are exported: {known}")
         files = sorted([*folder.glob("*.json"), *folder.glob("*.safetensors")])
         _refresh(target, archive.fingerprint(files, options.size), convert, download)
 

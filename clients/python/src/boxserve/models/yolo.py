@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from ultralytics.engine.exporter import Exporter
-from ultralytics.nn.modules import Detect
+from ultralytics.nn.modules import Detect, RTDETRDecoder
 from ultralytics.nn.tasks import guess_model_task, torch_safe_load
 
 from boxserve.models import untrusted
@@ -42,10 +42,12 @@ def _refuse_unless_servable(model: Any) -> None:
     head = model.model[-1]
     if model.task not in _TASKS:
         raise ExportError(f"its task is '{model.task}'; boxserve serves {', '.join(_TASKS)}")
-    if not isinstance(head, Detect):
-        raise ExportError(f"its head is {type(head).__name__}, but only YOLO heads are served")
-    if _channels(model) not in (1, 3):
-        raise ExportError(f"it takes {_channels(model)} channels, but boxserve sends RGB or grey")
+    if not isinstance(head, (Detect, RTDETRDecoder)):
+        raise ExportError(f"its head is {type(head).__name__}, not a YOLO's or RT-DETR's")
+    if _channels(model) not in ((1, 3) if isinstance(head, Detect) else (3,)):
+        raise ExportError(
+            f"it takes {_channels(model)} channel(s), but boxserve sends RGB, or grey to a YOLO"
+        )
 
 
 def _comparable(outputs: Any, ranked: bool) -> list[torch.Tensor]:
@@ -74,6 +76,9 @@ def convert(path: Path, *, trust: bool, size: int | None) -> Export:
     height, width = exporter.imgsz
     stride, ranked = int(exporter.metadata["stride"]), exporter.metadata["end2end"]
     shapes = [(1, height, width), (2, 5 * stride, 7 * stride), (3, 9 * stride, 4 * stride)]
+    if isinstance(model.model[-1], RTDETRDecoder):
+        # Its images are all stretched to one size.
+        ranked, shapes = True, [(1, height, width), (2, height, width)]
     channels = _channels(model)
     return Export(
         module,
