@@ -90,7 +90,7 @@ REFUSALS = {
     "foreign": "does not carry: torchvision::ps_roi_pool, torchvision::roi_pool",
     "classifier": "'classify' model",
     "no_angle": r"\[1, 7, 400\].*not decoded",
-    "sigmoid": "score by sigmoid.*family: detr",
+    "sigmoid": "scoring: sigmoid.*family: detr",
     "conflicting_size": r"input_size is \[640, 640\], but the file has \[320, 320\] baked in",
     "off_stride": "multiples of the model's stride, 32",
     "wrong_size_key": "do not apply to a yolo model. Use input_size",

@@ -40,13 +40,7 @@ def with_softmax(model, images):
 
 
 REFUSALS = {
-    "rtdetr2": "RT-DETR",
-    "rtdetr3": "RT-DETR",
-    "rtdetr_frozen": "RT-DETR",
-    "yolox_decoded": "YOLOX.*family: yolo",
-    "yolox_undecoded": "YOLOX",
-    "conditional": "sigmoid",
-    "conditional_frozen": "sigmoid.*family: detr",
+    "yolox_decoded": "family: yolo`.*family: yolox",
     "probabilities": "without its softmax",
     "one_class_unknown": "scoring: objectness",
     "transposed": "axes swapped",
@@ -59,13 +53,7 @@ REFUSALS = {
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("recognition")
-    for classes in (2, 3):
-        lookalikes.old_rtdetr(folder / f"rtdetr{classes}.ts", classes)
-    lookalikes.frozen(folder / "rtdetr2.ts", folder / "rtdetr_frozen.ts")
     trace(lookalikes.OneAnchorHead(decoded=True), folder / "yolox_decoded.ts")
-    trace(lookalikes.OneAnchorHead(decoded=False), folder / "yolox_undecoded.ts")
-    lookalikes.conditional_detr(folder / "conditional.ts")
-    lookalikes.frozen(folder / "conditional.ts", folder / "conditional_frozen.ts")
     plain_detr = torch.jit.load(ROOT / "tests/releases/v0_1_0/models/detr.torchscript")
     trace(Wrapped(plain_detr, with_softmax), folder / "probabilities.ts")
 
@@ -91,7 +79,7 @@ def folder(tmp_path_factory):
     ]:
         (folder / f"{name}.ts").symlink_to(detector)
         (folder / f"{name}.yaml").write_text(f"labels: {labels}")
-    for yaml in ("yolox_decoded", "yolox_undecoded", "by_hand", "by_hand_frozen", "transposed"):
+    for yaml in ("yolox_decoded", "by_hand", "by_hand_frozen", "transposed"):
         (folder / f"{yaml}.yaml").write_text("input_size: 320")
     return folder
 

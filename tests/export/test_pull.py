@@ -5,8 +5,10 @@ import os
 import re
 import subprocess
 import sys
+from importlib.resources import files
 
 import pytest
+import yaml
 from PIL import Image
 
 from boxserve.models.catalogue import CATALOGUE
@@ -94,6 +96,25 @@ def test_an_export_records_the_revision_that_was_pulled(python, hub, tmp_path):
     assert commit in result.stderr
     record = extra_file(tmp_path / "yolo11n.torchscript", "download.json")
     assert record == {"repository": "Ultralytics/YOLO11", "revision": commit}
+
+
+def test_onnx_is_copied_as_it_is_with_its_labels_and_the_users_yaml_is_kept(python, hub, tmp_path):
+    entry = CATALOGUE["yolox_s"]
+    hub.files[f"/{entry.repository}/resolve/main/{entry.files[0]}"] = b"as published"
+    settings = tmp_path / "models/yolox_s.yaml"
+
+    result = python("-X", "importtime", *MODELS, "pull", "yolox_s", "--to=models")
+
+    assert not re.search(r"\| +torch$", result.stderr, re.MULTILINE)
+    assert tree(tmp_path / "models") == ["yolox_s.onnx", "yolox_s.yaml"]
+    assert (tmp_path / "models/yolox_s.onnx").read_bytes() == b"as published"
+    coco = yaml.safe_load(files("ultralytics").joinpath("cfg/datasets/coco.yaml").read_bytes())
+    assert yaml.safe_load(settings.read_text()) == {"labels": list(coco["names"].values())}
+
+    settings.write_text("min_score: 0.5")
+    assert "up to date" in python(*MODELS, "pull", "yolox_s", "--to=models").stderr
+    assert settings.read_text() == "min_score: 0.5"
+    assert "Drop --size" in python(*MODELS, "pull", "yolox_s", "--to=models", "--size=320").stderr
 
 
 def test_a_pinned_model_comes_from_its_commit_whatever_main_holds(python, hub):

@@ -1,4 +1,4 @@
-"""Small detectors whose outputs have the shapes of a YOLO's or a DETR's, but mean other things."""
+"""Small detectors whose outputs have the shapes of a YOLO's, but mean other things."""
 
 import math
 import warnings
@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from tests.support.derived import Wrapped, trace
+from tests.support.derived import Wrapped
 
 STRIDES = (8, 16, 32)
 
@@ -66,43 +66,3 @@ class _AnchorBased(nn.Module):
 def anchor_based(layer: str) -> nn.Module:
     """One class, one object with objectness 0.9, and a class score that was never trained."""
     return Wrapped(type(layer, (_AnchorBased,), {})(), lambda model, images: model(images))
-
-
-@torch.no_grad()
-def old_rtdetr(path: Path, classes: int) -> Path:
-    """Ultralytics' RT-DETR as releases up to 8.4.60 wrote it: boxes, then each class's score."""
-    from ultralytics.nn.modules.head import RTDETRDecoder
-
-    torch.manual_seed(0)
-    decoder = RTDETRDecoder(classes, (8, 8, 8), hd=32, nq=50, ndl=1, d_ffn=32).eval()
-    levels = nn.ModuleList(nn.Conv2d(3, 8, stride, stride) for stride in STRIDES)
-
-    def forward(parts, images):
-        boxes, logits = parts["decoder"]([level(images) for level in parts["levels"]])[1][:2]
-        return torch.cat([boxes[-1], logits[-1].sigmoid()], 2)
-
-    names = {index: f"class{index}" for index in range(classes)}
-    config = {"task": "detect", "stride": 32, "batch": 1, "imgsz": [320, 320], "names": names}
-    parts = nn.ModuleDict({"decoder": decoder, "levels": levels})
-    return trace(Wrapped(parts, forward), path, config=config)
-
-
-@torch.no_grad()
-def conditional_detr(path: Path) -> Path:
-    """Three classes, scored by sigmoid. Its queries prefer the last, where DETR has "nothing"."""
-    from transformers import ConditionalDetrConfig, ConditionalDetrForObjectDetection, ResNetConfig
-
-    torch.manual_seed(0)
-    backbone = ResNetConfig(embedding_size=8, hidden_sizes=[8, 8, 8, 8], depths=[1, 1, 1, 1])
-    sizes = {"d_model": 32, "encoder_ffn_dim": 32, "decoder_ffn_dim": 32, "num_queries": 30}
-    config = ConditionalDetrConfig(
-        backbone_config=backbone, num_labels=3, encoder_layers=1, decoder_layers=1, **sizes
-    )
-    model = ConditionalDetrForObjectDetection(config).eval()
-    model.class_labels_classifier.bias.copy_(torch.tensor([-4.0, -4, -2]))
-
-    def forward(model, images):
-        output = model(images)
-        return output.logits, output.pred_boxes
-
-    return trace(Wrapped(model, forward), path)

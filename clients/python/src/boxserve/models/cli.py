@@ -69,7 +69,7 @@ def _parser() -> argparse.ArgumentParser:
             "--size",
             type=_size,
             metavar="PIXELS",
-            help="the input's longer side for YOLO and RT-DETR, its shorter side for the others",
+            help="the input's longer side for YOLO and DETRs that stretch, else its shorter side",
         )
     for each in (exporter, server):
         each.add_argument(
