@@ -18,6 +18,7 @@ from tests.support.data import RCNN, ROOT
 from tests.support.loopback import site
 from tests.support.models import checkpoint, tiny_yolo
 from tests.support.server import Server, run_boxserve
+from tests.support.simulated.models import tiny_detr
 
 # A text block shows output.
 SAMPLES = [each for page in PAGES for each in samples(page) if each.language != "text"]
@@ -109,6 +110,8 @@ def test_settings_are_accepted(sample, tmp_path):
     model = tmp_path / "model.ts"
     if sample.page == "docs/exporting.md":
         model.symlink_to(RCNN / "detectron2/tracing.ts")
+    elif "resize" in settings:
+        tiny_detr(model)
     else:
         tiny_yolo(model, labels=[f"class {n}" for n in range(len(settings.get("labels", "x")))])
     model.with_suffix(".yaml").write_text(sample.code)

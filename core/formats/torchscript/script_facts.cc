@@ -7,7 +7,7 @@
 #include <map>
 #include <ranges>
 
-#include "core/formats/oriented_facts.h"
+#include "core/formats/torchscript/oriented_facts.h"
 #include "core/network/graph_nodes.h"
 
 namespace boxserve {

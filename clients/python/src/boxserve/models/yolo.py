@@ -58,7 +58,8 @@ def _comparable(outputs: Any, ranked: bool) -> list[torch.Tensor]:
 
 def convert(path: Path, *, trust: bool, size: int | None) -> Export:
     model, trained_size = _load(path, trust)
-    model.task = guess_model_task(model)
+    is_detr = isinstance(model.model[-1], RTDETRDecoder)
+    model.task = "detect" if is_detr else guess_model_task(model)
     _refuse_unless_servable(model)
     # The one-to-many head, where there is a choice: it lets each request set its own NMS.
     model.end2end = False
@@ -76,7 +77,7 @@ def convert(path: Path, *, trust: bool, size: int | None) -> Export:
     height, width = exporter.imgsz
     stride, ranked = int(exporter.metadata["stride"]), exporter.metadata["end2end"]
     shapes = [(1, height, width), (2, 5 * stride, 7 * stride), (3, 9 * stride, 4 * stride)]
-    if isinstance(model.model[-1], RTDETRDecoder):
+    if is_detr:
         # Its images are all stretched to one size.
         ranked, shapes = True, [(1, height, width), (2, height, width)]
     channels = _channels(model)

@@ -1,4 +1,4 @@
-#include "core/formats/oriented_facts.h"
+#include "core/formats/torchscript/oriented_facts.h"
 
 #include "core/network/graph_nodes.h"
 
