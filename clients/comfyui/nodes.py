@@ -147,7 +147,11 @@ def _as_json(found: boxserve.Detections) -> dict[str, Any]:
             "label": detection.label,
             "keypoints": np.round(detection.keypoints, 2).tolist(),
         }
-        | ({"oriented_box": np.round(turned, 4).tolist()} if (turned := detection.oriented_box) else {})
+        | (
+            {"oriented_box": np.round(turned, 4).tolist()}
+            if (turned := detection.oriented_box)
+            else {}
+        )
         for detection in found
     ]
     return {"width": found.image_width, "height": found.image_height, "detections": detections}

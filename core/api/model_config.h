@@ -12,7 +12,8 @@ namespace boxserve {
 
 enum class Color { kRgb, kBgr };
 
-// The first two are for a YOLO with one class and an objectness, and the others for a DETR's logits.
+// The first two are for a YOLO with one class and an objectness, and the others for a DETR's
+// logits.
 enum class Scoring { kObjectnessTimesClass, kObjectness, kSoftmax, kSigmoid };
 
 // How a DETR's images are sized.

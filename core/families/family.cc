@@ -137,7 +137,8 @@ std::shared_ptr<const Family> RecogniseFamily(Source& source, const ModelConfig&
   RefuseWrappedTorchvision(source);
   for (const FamilyEntry& entry : kFamilies) {
     // Up to 8.4.60, Ultralytics gave its RT-DETR the very metadata of a YOLO.
-    const bool may_be_misnamed = !config.family && named == "yolo" && entry.recognise == RecogniseDetr;
+    const bool may_be_misnamed =
+        !config.family && named == "yolo" && entry.recognise == RecogniseDetr;
     if (!named.empty() && named != entry.name && !may_be_misnamed) continue;
     std::unique_ptr<Family> family = entry.recognise(source, config, named == entry.name);
     if (!family) continue;

@@ -24,14 +24,16 @@ bool Alike(const Detection& a, const Detection& b) {
     return near(p.x, q.x) && near(p.y, q.y);
   };
   const auto same_turn = [&](const OrientedBox& p, const OrientedBox& q) {
-    return near(p.width, q.width) && near(p.height, q.height) && std::abs(p.angle - q.angle) < 1e-3F;
+    return near(p.width, q.width) && near(p.height, q.height) &&
+           std::abs(p.angle - q.angle) < 1e-3F;
   };
   // A box's edge may cross a whole pixel, and take a row or a column of the mask with it.
   const double outline = 2 + (b.box.x2 - b.box.x1) + (b.box.y2 - b.box.y1);
   return std::abs(a.score - b.score) <= 0.01F * b.score && near(a.box.x1, b.box.x1) &&
          near(a.box.y1, b.box.y1) && near(a.box.x2, b.box.x2) && near(a.box.y2, b.box.y2) &&
          std::ranges::equal(a.keypoints, b.keypoints, same_point) &&
-         same_turn(a.oriented_box.value_or(OrientedBox()), b.oriented_box.value_or(OrientedBox())) &&
+         same_turn(a.oriented_box.value_or(OrientedBox()),
+                   b.oriented_box.value_or(OrientedBox())) &&
          std::abs(MaskArea(a) - MaskArea(b)) <= outline;
 }
 

@@ -21,6 +21,7 @@ boxserve_layer(formats
     onnx/description.cc
     onnx/external_data.cc
     onnx/graph_writer.cc
+    onnx/head_facts.cc
     onnx/lowering.cc
     onnx/model.cc
     onnx/onnx_file.cc

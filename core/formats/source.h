@@ -49,8 +49,8 @@ struct GraphFacts {
   std::optional<double> nms_iou;
   std::optional<int> most_detections;
 
-  // Whether it takes the cosine of something that it predicts, as a head of oriented boxes does, and
-  // whether it returns a concatenation that ends with that very tensor.
+  // Whether it takes the cosine of something that it predicts, as a head of oriented boxes does,
+  // and whether it returns a concatenation that ends with that very tensor.
   bool predicts_angles = false;
   bool returns_angles_last = false;
 

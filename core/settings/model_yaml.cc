@@ -61,7 +61,8 @@ Scoring ScoringOf(const YAML::Node& value) {
   if (Word(value) == "objectness_times_class") return Scoring::kObjectnessTimesClass;
   if (Word(value) == "softmax") return Scoring::kSoftmax;
   if (Word(value) == "sigmoid") return Scoring::kSigmoid;
-  Expected("objectness or objectness_times_class for a YOLO, or softmax or sigmoid for a DETR", value);
+  Expected("objectness or objectness_times_class for a YOLO, or softmax or sigmoid for a DETR",
+           value);
 }
 
 Resize ResizeOf(const YAML::Node& value) {
@@ -74,8 +75,11 @@ Resize ResizeOf(const YAML::Node& value) {
 double ScaleOf(const YAML::Node& value) {
   const std::string text = value.IsScalar() ? value.Scalar() : "";
   const size_t slash = text.find('/');
-  const auto number = [](const std::string& part) { return ParseNumber<double>(Trim(part)).value_or(0); };
-  const double scale = number(text.substr(0, slash)) / (slash == text.npos ? 1 : number(text.substr(slash + 1)));
+  const auto number = [](const std::string& part) {
+    return ParseNumber<double>(Trim(part)).value_or(0);
+  };
+  const double scale =
+      number(text.substr(0, slash)) / (slash == text.npos ? 1 : number(text.substr(slash + 1)));
   if (scale > 0 && scale <= 1) return scale;
   Expected("what each byte is multiplied by, above 0 and at most 1, such as 1/255", value);
 }

@@ -19,7 +19,8 @@ double SideOf(Point from, Point to, Point point) {
 
 double AreaOf(const Polygon& polygon) {
   double twice = 0;
-  for (size_t i = 2; i < polygon.size(); ++i) twice += SideOf(polygon[0], polygon[i - 1], polygon[i]);
+  for (size_t i = 2; i < polygon.size(); ++i)
+    twice += SideOf(polygon[0], polygon[i - 1], polygon[i]);
   return twice / 2;
 }
 

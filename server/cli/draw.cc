@@ -64,8 +64,8 @@ void Outline(cv::Mat3b& canvas, const v1::Detection& detection, int line) {
   if (detection.has_oriented_box()) {
     cv::polylines(canvas, TurnedCorners(detection.oriented_box()), true, color, line, cv::LINE_AA);
   } else {
-  cv::rectangle(canvas, cv::Point2f(box.x1(), box.y1()), cv::Point2f(box.x2(), box.y2()), color,
-                line);
+    cv::rectangle(canvas, cv::Point2f(box.x1(), box.y1()), cv::Point2f(box.x2(), box.y2()), color,
+                  line);
   }
   for (const v1::Keypoint& point : detection.keypoints()) {
     if (point.score() < kVisibleKeypoint) continue;

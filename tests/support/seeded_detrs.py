@@ -45,7 +45,9 @@ def _architecture(kind: str):
         name = kind.title().replace("_", "")
         processor = getattr(hf, f"{name}ImageProcessorPil")
         size = {"shortest_edge": 160, "longest_edge": 256}
-        return hf.AutoConfig.for_model(kind, backbone_config=backbone, **sizes), processor(size=size)
+        return hf.AutoConfig.for_model(kind, backbone_config=backbone, **sizes), processor(
+            size=size
+        )
     config = hf.AutoConfig.for_model(
         kind,
         backbone_config=hf.RTDetrResNetConfig(**_STAGES, **_LAST_THREE, layer_type="basic"),
@@ -68,7 +70,7 @@ def _enliven(model: nn.Module, classes: int) -> None:
             gain = 0.3 if module.out_features == 4 else 1
             module.weight.normal_(0, gain * module.in_features**-0.5)
             if module.out_features == classes:
-                module.bias.fill_(-1.5)
+                module.bias.fill_(-1.5 if classes > 2 else 0)
     measure_batch_norms(model)
     model(samples(2, SIDE, SIDE))
     model.eval()
@@ -89,12 +91,13 @@ def write_transformers_folder(folder: Path, kind: str) -> None:
 
 @torch.no_grad()
 def write_ultralytics_checkpoint(path: Path, classes: int) -> None:
-    """Ultralytics' RT-DETR decoder on a backbone of five layers."""
+    """Ultralytics' RT-DETR decoder on a backbone of six layers."""
     from ultralytics.nn.tasks import RTDETRDetectionModel
 
     torch.manual_seed(0)
-    backbone = [[-1, 1, "Conv", [16, 3, 2]] for _ in range(5)]
-    head = [[[2, 3, 4], 1, "RTDETRDecoder", [classes, 32, QUERIES, 4, 4, 2, 32]]]
+    # Cells that see only one flat colour would tie as proposals, and rounding would choose.
+    backbone = [[-1, 1, "Conv", [16, 5, 2]] for _ in range(6)]
+    head = [[[3, 4, 5], 1, "RTDETRDecoder", [classes, 32, QUERIES, 4, 4, 2, 32]]]
     model = RTDETRDetectionModel({"nc": classes, "backbone": backbone, "head": head}, verbose=False)
     model.names = dict(enumerate(LABELS[:classes]))
     _enliven(model.eval(), classes)

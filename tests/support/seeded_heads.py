@@ -37,7 +37,9 @@ def write_small_yolo(path: Path, head: str, channels: int = 3) -> None:
 class SmallYunet(nn.Module):
     """YuNet's twelve outputs, for BGR from 0 to 255."""
 
-    NAMES = tuple(f"{part}_{side}" for part in ("cls", "obj", "bbox", "kps") for side in (8, 16, 32))
+    NAMES = tuple(
+        f"{part}_{side}" for part in ("cls", "obj", "bbox", "kps") for side in (8, 16, 32)
+    )
 
     @torch.no_grad()
     def __init__(self):

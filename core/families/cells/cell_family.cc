@@ -55,8 +55,8 @@ std::vector<Reading> CellFamily::Read(const c10::IValue& output, Inputs inputs,
                                       ops::Placement* placement) const {
   const at::Tensor head = HeadOf(output);
   if (coarsest_ > 0) DecodeInPlace(head, inputs[0]->shape);
-  const std::vector<KeptRows> kept =
-      SuppressAnchors(head, {.has_objectness = true, .classes = spec.class_count}, inputs, placement);
+  const std::vector<KeptRows> kept = SuppressAnchors(
+      head, {.has_objectness = true, .classes = spec.class_count}, inputs, placement);
   std::vector<Reading> readings(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
     readings[i].found = {ToDetections(kept[i].values, *inputs[i]), kept[i].truncated};

@@ -78,7 +78,8 @@ bool IsYunetOutput(const std::optional<BlankRun>& run, const YunetOrder& order) 
 
 std::unique_ptr<Family> RecogniseYunet(Source& source, const ModelConfig& config, bool named) {
   const Signature& signature = source.signature;
-  if (signature.takes != Signature::Takes::kTensor || signature.gives == Signature::Gives::kTensor) {
+  if (signature.takes != Signature::Takes::kTensor ||
+      signature.gives == Signature::Gives::kTensor) {
     return nullptr;
   }
   const YunetOrder order = YunetOrderOf(source);

@@ -22,10 +22,9 @@ constexpr DetrHabits kConditionalDetr = {.scoring = Scoring::kSigmoid};
 constexpr DetrHabits kRtDetr = {Scoring::kSigmoid, Resize::kStretch, /*normalises=*/false};
 constexpr DetrHabits kLwDetr = {
     .scoring = Scoring::kSigmoid, .resize = Resize::kStretch, .has_usual_size = false};
-// It resizes without antialiasing, which OpenCV's filter matches to within rounding.
 constexpr DetrHabits kRfDetr = {.scoring = Scoring::kSigmoid,
                                 .resize = Resize::kStretch,
-                                .filter = Feeding::Filter::kOpenCv,
+                                .filter = Feeding::Filter::kPyTorch,
                                 .has_usual_size = false};
 
 // By the start of a class's name. The later lines borrow layers from the earlier, so they go first.
@@ -163,7 +162,8 @@ std::unique_ptr<Family> RecogniseDetrOfLogits(Source& source, const ModelConfig&
   const Signature& signature = source.signature;
   const Metadata& metadata = source.metadata;
   const bool masked = signature.takes == Signature::Takes::kTwoTensors &&
-                      !signature.input_names.empty() && signature.input_names.back() == "pixel_mask";
+                      !signature.input_names.empty() &&
+                      signature.input_names.back() == "pixel_mask";
   if (signature.takes != Signature::Takes::kTensor && !masked) return nullptr;
   if (signature.gives == Signature::Gives::kTensor) return nullptr;
   if (!named && metadata.family == "yolo") return nullptr;
@@ -208,7 +208,8 @@ std::unique_ptr<Family> RecogniseDetrOfLogits(Source& source, const ModelConfig&
           run.size.width, run.size.height);
     }
     if (!habits.has_usual_size && !metadata.input_size && !config.input_size) {
-      RefuseModel("The file does not say what size it was trained at. Put `input_size` in its YAML.");
+      RefuseModel(
+          "The file does not say what size it was trained at. Put `input_size` in its YAML.");
     }
     feeding.fit = Feeding::Fit::kStretch;
     feeding.size = run.size;

@@ -57,7 +57,8 @@ std::unique_ptr<Family> RecogniseUltralyticsDetr(Source& source, const ModelConf
                                                  bool named) {
   const Metadata& metadata = source.metadata;
   if (source.signature.takes != Signature::Takes::kTensor) return nullptr;
-  const bool evident = metadata.head.starts_with("RTDETR") || source.facts.HasClass("RTDETRDecoder");
+  const bool evident =
+      metadata.head.starts_with("RTDETR") || source.facts.HasClass("RTDETRDecoder");
   const bool possible = metadata.head.empty() && source.facts.calls_top_k &&
                         !source.facts.calls_nms &&
                         source.signature.gives == Signature::Gives::kTensor;

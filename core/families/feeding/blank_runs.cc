@@ -54,8 +54,9 @@ const BlankRun& BlankRunner::Require(const std::optional<BlankRun>& run) const {
   }
   const Size asked = config_.input_size.value_or(run->size);
   if (asked == run->size) return *run;
-  RefuseModel("input_size is [{}, {}], but the model takes [{}, {}] and not that. Remove input_size.",
-              asked.height, asked.width, run->size.height, run->size.width);
+  RefuseModel(
+      "input_size is [{}, {}], but the model takes [{}, {}] and not that. Remove input_size.",
+      asked.height, asked.width, run->size.height, run->size.width);
 }
 
 std::optional<size_t> OutputNamed(const Source& source, std::string_view name) {

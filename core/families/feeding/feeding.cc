@@ -1,5 +1,6 @@
 #include "core/families/feeding/feeding.h"
 
+#include <ATen/ops/empty.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -9,9 +10,48 @@
 namespace boxserve {
 namespace {
 
-bool AllEqual(const std::array<float, 3>& values) { return std::ranges::count(values, values[0]) == 3; }
+bool AllEqual(const std::array<float, 3>& values) {
+  return std::ranges::count(values, values[0]) == 3;
+}
 
 int RoundedUp(int length, int step) { return (length + step - 1) / step * step; }
+
+// The two pixels along one axis that a resized one lies between.
+struct Neighbours {
+  Neighbours(int at, int from, int to) {
+    const double centre = std::max((at + 0.5) * from / to - 0.5, 0.0);
+    first = static_cast<int64_t>(centre);
+    second = std::min<int64_t>(first + 1, from - 1);
+    weight = static_cast<float>(centre - static_cast<double>(first));
+  }
+
+  float Mix(float a, float b) const { return a + (b - a) * weight; }
+
+  int64_t first = 0, second = 0;
+  float weight = 0;
+};
+
+// fp32 [height, width, 3]. PyTorch's own would need the whole of a large image as floats.
+at::Tensor Interpolated(const Image& image, Size size) {
+  const Size own = image.size;
+  std::vector<Neighbours> columns;
+  columns.reserve(size.width);
+  for (int x = 0; x < size.width; ++x) columns.emplace_back(x, own.width, size.width);
+  const at::Tensor result = at::empty({size.height, size.width, 3}, at::kFloat);
+  float* next = result.data_ptr<float>();
+  for (int y = 0; y < size.height; ++y) {
+    const Neighbours rows(y, own.height, size.height);
+    const uint8_t* upper = &image.rgb[rows.first * own.width * 3];
+    const uint8_t* lower = &image.rgb[rows.second * own.width * 3];
+    for (const Neighbours& x : columns) {
+      for (int c = 0; c < 3; ++c) {
+        *next++ = rows.Mix(x.Mix(upper[3 * x.first + c], upper[3 * x.second + c]),
+                           x.Mix(lower[3 * x.first + c], lower[3 * x.second + c]));
+      }
+    }
+  }
+  return result;
+}
 
 }  // namespace
 
@@ -39,7 +79,8 @@ void Feeding::SetValues(const Metadata& metadata, const ModelConfig& config) {
   if (std::ranges::all_of(mean, fits)) return;
   RefuseModel(
       "The mean is [{}], but the scale gives values from 0 to {:.4g}. Put both in the model's "
-      "YAML: `scale: 1/255` goes with a `mean` such as 0.485, and `scale: 1` with one such as 123.7 "
+      "YAML: `scale: 1/255` goes with a `mean` such as 0.485, and `scale: 1` with one such as "
+      "123.7 "
       "or 0.",
       fmt::join(mean, ", "), white);
 }
@@ -104,10 +145,10 @@ Input FedFamily::Prepare(Image image) const {
 
 std::vector<c10::IValue> FedFamily::Feed(Inputs inputs, const Destination& destination) const {
   const at::Tensor batch = EmptyBatch(destination, std::ssize(inputs), inputs[0]->shape);
-  if (feeding_.filter == Feeding::Filter::kPillow) {
-    FillWithResized(inputs, destination, batch);
-  } else {
-    ResizeInto(inputs, destination, batch);
+  switch (feeding_.filter) {
+    case Feeding::Filter::kPillow: FillWithResized(inputs, destination, batch); break;
+    case Feeding::Filter::kOpenCv: ResizeInto(inputs, destination, batch); break;
+    case Feeding::Filter::kPyTorch: InterpolateInto(inputs, destination, batch); break;
   }
   return ArgumentsFor(batch, feeding_.second_input);
 }
@@ -134,6 +175,19 @@ void FedFamily::ResizeInto(Inputs inputs, const Destination& destination,
       planes.slice(2, window.width).zero_();
     }
     Normalise(planes, 255);
+  }
+}
+
+void FedFamily::InterpolateInto(Inputs inputs, const Destination& destination,
+                                const at::Tensor& batch) const {
+  std::vector<at::Tensor> uploads;
+  for (int64_t i = 0; i < std::ssize(inputs); ++i) {
+    at::Tensor planes = Planes(Interpolated(inputs[i]->image, inputs[i]->shape), feeding_.color);
+    Normalise(planes, 1);
+    if (destination.accelerator != nullptr) {
+      planes = uploads.emplace_back(destination.accelerator->Upload(planes));
+    }
+    batch[i].copy_(planes);
   }
 }
 

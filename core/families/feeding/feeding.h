@@ -27,7 +27,8 @@ struct Feeding {
     kTopLeft,          // Scaled to fit `size`, and padded with 114.
     kTopLeftShrinking  // Scaled only if it is larger than `size`, and padded with 0.
   };
-  enum class Filter { kPillow, kOpenCv };
+  // Each is bilinear. Pillow's antialiases, and PyTorch's does not round to bytes.
+  enum class Filter { kPillow, kOpenCv, kPyTorch };
 
   // Takes over what the file says, and then its YAML. Throws FAILED_PRECONDITION.
   void SetValues(const Metadata& metadata, const ModelConfig& config);
@@ -35,7 +36,7 @@ struct Feeding {
   std::string Describe() const;
 
   Fit fit = Fit::kStretch;
-  Filter filter = Filter::kOpenCv;  // Pillow's is only for the fits that do not pad.
+  Filter filter = Filter::kOpenCv;  // The others are only for the fits that do not pad.
   Size size;
   ShortestEdge edges;
   int pad_to = 0;  // If it is not 0, padding ends at a multiple of this, and not at `size`.
@@ -67,6 +68,8 @@ class FedFamily : public Family {
   void FillWithResized(Inputs inputs, const Destination& destination,
                        const at::Tensor& batch) const;
   void ResizeInto(Inputs inputs, const Destination& destination, const at::Tensor& batch) const;
+  void InterpolateInto(Inputs inputs, const Destination& destination,
+                       const at::Tensor& batch) const;
   void Normalise(const at::Tensor& planes, double bytes_per_unit) const;
 
   Feeding feeding_;

@@ -60,7 +60,9 @@ std::vector<OrientedCandidate> SuppressOriented(std::span<const OrientedCandidat
     if (kept.size() == most) break;
     const Gaussian own(candidate.box);
     std::vector<Gaussian>& better = better_by_class[candidate.class_id];
-    const auto overlaps = [&](const Gaussian& other) { return AreNearerThan(distance, own, other); };
+    const auto overlaps = [&](const Gaussian& other) {
+      return AreNearerThan(distance, own, other);
+    };
     const bool has_area = own.root_determinant > 0;
     if (!has_area || std::ranges::none_of(better, overlaps)) kept.push_back(candidate);
     if (has_area) better.push_back(own);

@@ -19,11 +19,11 @@ constexpr int kFirstExtra = 6;  // In a row: corners, score, class, then keypoin
 std::string Variant(const YoloHead& head) {
   static constexpr std::array kKinds = {"anchor-free head", "anchor-based head (YOLOv5)",
                                         "end-to-end head", "head with NMS built in"};
-  return fmt::format("{}{}{}{}{}{}", kKinds.at(static_cast<size_t>(head.kind)),
-                     head.scoring == Scoring::kObjectness ? ", scored by objectness alone" : "",
-                     head.keypoint_count > 0 ? ", keypoints" : "",
-                     head.mask_coefficients > 0 ? ", masks" : "",
- head.oriented ? ", oriented boxes" : "", head.channels == 1 ? ", grey input" : "");
+  return fmt::format(
+      "{}{}{}{}{}{}", kKinds.at(static_cast<size_t>(head.kind)),
+      head.scoring == Scoring::kObjectness ? ", scored by objectness alone" : "",
+      head.keypoint_count > 0 ? ", keypoints" : "", head.mask_coefficients > 0 ? ", masks" : "",
+      head.oriented ? ", oriented boxes" : "", head.channels == 1 ? ", grey input" : "");
 }
 
 class Yolo : public Family {
@@ -39,7 +39,7 @@ class Yolo : public Family {
             .min_score = 0.25F,
             .keypoint_count = head.keypoint_count,
             .has_masks = head.mask_coefficients > 0,
-.has_oriented_boxes = head.oriented};
+            .has_oriented_boxes = head.oriented};
     if (head.gives_rows()) {
       spec.most_detections = head.rows;
     } else {
@@ -85,7 +85,7 @@ class Yolo : public Family {
     const std::vector<at::Tensor> tensors = TensorsIn(output);
     if (head_.oriented) return ReadOriented(tensors[0], inputs);
     const std::vector<KeptRows> kept = head_.gives_rows() ? FilterRows(tensors[0], inputs)
-                                                      : Suppress(tensors[0], inputs, placement);
+                                                          : Suppress(tensors[0], inputs, placement);
     std::vector<Reading> readings(inputs.size());
     for (int64_t i = 0; i < std::ssize(inputs); ++i) {
       readings[i].found = {ToDetections(kept[i].values, *inputs[i]), kept[i].truncated};
@@ -132,7 +132,7 @@ class Yolo : public Family {
   }
 
   std::vector<KeptRows> Suppress(const at::Tensor& head, Inputs inputs,
-                             ops::Placement* placement) const {
+                                 ops::Placement* placement) const {
     const ops::YoloLayout layout = {head_.kind == Kind::kAnchorBased, head_.classes};
     if (head_.scoring == Scoring::kObjectness) head.select(2, 5).fill_(1);
     return SuppressAnchors(head, layout, inputs, placement);

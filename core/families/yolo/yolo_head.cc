@@ -21,7 +21,8 @@ void RefuseOtherTasks(const Metadata& metadata) {
         Quoted(task));
   }
   if (metadata.channels != 3 && metadata.channels != 1) {
-    RefuseModel("The model takes {} channels, and only 3 (colour) or 1 (grey) are served.", metadata.channels);
+    RefuseModel("The model takes {} channels, and only 3 (colour) or 1 (grey) are served.",
+                metadata.channels);
   }
 }
 
@@ -82,8 +83,8 @@ void SettleSize(Trial& trial, const Metadata& metadata, const ModelConfig& confi
   const int stride = metadata.stride;
   const Size size = head.input_size;
   const bool dynamic =
-      metadata.dynamic.value_or(true) &&
-      trial.Run(std::max(head.fixed_batch, 1), head.channels, {size.width + stride, size.height + 2 * stride});
+      metadata.dynamic.value_or(true) && trial.Run(std::max(head.fixed_batch, 1), head.channels,
+                                                   {size.width + stride, size.height + 2 * stride});
   head.stride = dynamic ? stride : 0;
 
   const Size asked = config.input_size.value_or(size);

@@ -171,7 +171,8 @@ void ReadDenseLayout(Lineage lineage, bool named, const c10::IValue& output, Yol
                              "If it takes RGB from 0 to 1, and gives each box's centre and size, "
                              "{} objectness and then its class scores, put `family: yolo` in its "
                              "YAML.{}",
-                             anchor_free ? "no" : "an", anchor_free ? "" : " For a YOLOX, put `family: yolox`."));
+                             anchor_free ? "no" : "an",
+                             anchor_free ? "" : " For a YOLOX, put `family: yolox`."));
   }
 }
 

@@ -6,6 +6,7 @@
 #include "core/devices/classify_fault.h"
 #include "core/formats/model_file.h"
 #include "core/formats/onnx/description.h"
+#include "core/formats/onnx/head_facts.h"
 #include "core/formats/onnx/lowering.h"
 #include "core/formats/onnx/operators/operator.h"
 #include "core/formats/onnx/order.h"
@@ -73,6 +74,7 @@ class OnnxFile final : public Source {
     RequireOperators(file, model.graph);
 
     GraphPtr graph = Lower(model.graph, context_, facts);
+    ReadHeadFacts(model.graph, facts);
     // Folds batch norms, scales and biases into the convolutions, where the taps look for them.
     jit::OptimizeFrozenGraph(graph);
     if (facts.calls_nms || facts.calls_top_k) TapDenseOutputs(graph);

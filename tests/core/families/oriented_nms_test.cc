@@ -23,7 +23,8 @@ double DensityOf(const OrientedBox& box, double x, double y) {
 float IouByIntegration(const OrientedBox& a, const OrientedBox& b) {
   double coefficient = 0;
   for (int y = -80; y <= 80; ++y) {
-    for (int x = -80; x <= 80; ++x) coefficient += std::sqrt(DensityOf(a, x, y) * DensityOf(b, x, y));
+    for (int x = -80; x <= 80; ++x)
+      coefficient += std::sqrt(DensityOf(a, x, y) * DensityOf(b, x, y));
   }
   return static_cast<float>(1 - std::sqrt(1 - coefficient));
 }

@@ -1,9 +1,11 @@
 """What the tests of the families share: their files, and how they are compared."""
 
 import functools
+import warnings
 from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image
 
 from tests.support import pictures, seeded, seeded_detrs, seeded_heads
@@ -22,6 +24,20 @@ def seeded_file(name: str, write, *arguments) -> Path:
 def our_export(checkpoint: Path) -> Path:
     """What `boxserve-models export` makes of a seeded file."""
     return exported_by_us(checkpoint.stem, [str(checkpoint)], "export", checkpoint)
+
+
+def write_onnx(model, path: Path, inputs: dict, outputs, free: bool = False) -> Path:
+    """The batch is always free, and with `free` so are the height and width."""
+    axes = {name: {0: "batch"} for name in inputs}
+    for name, example in inputs.items():
+        if free and example.ndim > 2:
+            axes[name] |= {example.ndim - 2: "height", example.ndim - 1: "width"}
+    options = {"input_names": list(inputs), "output_names": list(outputs), "dynamic_axes": axes}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        arguments = tuple(inputs.values())
+        torch.onnx.export(model.eval(), arguments, path, opset_version=17, dynamo=False, **options)
+    return path
 
 
 def fill(folder: Path, files: dict[str, Path]) -> Path:

@@ -7,7 +7,8 @@ import torch
 
 from tests.e2e.families import rig
 from tests.support.derived import Wrapped
-from tests.support.models import ultralytics_export
+from tests.support.models import picture, ultralytics_export
+from tests.support.onnx_models import ultralytics_onnx
 from tests.support.seeded_heads import SIDE, write_small_yolo
 
 pytestmark = pytest.mark.filterwarnings(
@@ -20,7 +21,11 @@ def checkpoint():
 
 
 def models():
-    return {"ours": rig.our_export(checkpoint()), "fixed": ultralytics_export(checkpoint(), imgsz=SIDE)}
+    return {
+        "ours": rig.our_export(checkpoint()),
+        "fixed": ultralytics_export(checkpoint(), imgsz=SIDE),
+        "onnx": ultralytics_onnx(checkpoint(), imgsz=SIDE, dynamic=True),
+    }
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +49,7 @@ def grey_photos(photos, tmp_path_factory):
     return paths
 
 
-@pytest.mark.parametrize("name", ["ours", "fixed"])
+@pytest.mark.parametrize("name", ["ours", "fixed", "onnx"])
 def test_grey_images_give_what_ultralytics_finds(detect, grey_photos, name):
     oracle = checkpoint() if name == "ours" else models()[name]
     expected = rig.ultralytics_answers(oracle, "detect", grey_photos)
@@ -57,11 +62,12 @@ def test_colour_is_made_grey_as_opencv_makes_it(detect, photos, grey_photos):
         np.testing.assert_array_equal(found.scores, expected.scores)
 
 
-def test_a_file_without_metadata_shows_by_running_that_it_takes_grey(client, photos):
-    found, expected = (client.detect(photos[0], model=name) for name in ("by_hand", "fixed"))
+def test_a_file_without_metadata_shows_by_running_that_it_takes_grey(client):
+    image = picture(0, SIDE, SIDE)
+    found, expected = (client.detect(image, model=name) for name in ("by_hand", "fixed"))
     assert "grey input" in client.model("by_hand").variant
     assert len(expected) >= 10
-    assert len(found) >= 10
+    np.testing.assert_allclose(found.boxes, expected.boxes, atol=0.01)
 
 
 def test_a_colour_order_is_refused(client):

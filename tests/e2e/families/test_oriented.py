@@ -2,7 +2,9 @@
 
 import json
 
+import cv2
 import numpy as np
+import onnx
 import pytest
 import torch
 from PIL import Image
@@ -12,6 +14,7 @@ from tests.e2e.families import rig
 from tests.support.derived import Wrapped, trace
 from tests.support.lookalikes import frozen
 from tests.support.models import picture, ultralytics_export
+from tests.support.onnx_models import ultralytics_onnx
 from tests.support.seeded_heads import SIDE, write_small_yolo
 from tests.support.server import run_boxserve
 
@@ -22,6 +25,9 @@ EXPORTS = {
     "fixed": ("OBB", {}),
     "built_in_nms": ("OBB", {"nms": True}),
     "end_to_end": ("OBB26", {"nms": False}),
+    "onnx": ("OBB", {"dynamic": True}),
+    "onnx_built_in_nms": ("OBB", {"nms": True}),
+    "onnx_end_to_end": ("OBB26", {"nms": False}),
 }
 
 
@@ -31,7 +37,8 @@ def checkpoint(head):
 
 def exported(name):
     head, options = EXPORTS[name]
-    return ultralytics_export(checkpoint(head), imgsz=SIDE, **options)
+    export = ultralytics_onnx if name.startswith("onnx") else ultralytics_export
+    return export(checkpoint(head), imgsz=SIDE, **options)
 
 
 @pytest.fixture(scope="module")
@@ -40,9 +47,14 @@ def folder(tmp_path_factory):
     eager = torch.load(checkpoint("OBB"), weights_only=False)["model"]
     trace(Wrapped(eager, lambda model, images: model(images)[0]), folder / "by_hand.ts", side=SIDE)
     frozen(folder / "by_hand.ts", folder / "by_hand_frozen.ts")
-    angle_first = Wrapped(eager, lambda model, images: model(images)[0][:, [0, 1, 2, 3, 7, 4, 5, 6]])
+    angle_first = Wrapped(
+        eager, lambda model, images: model(images)[0][:, [0, 1, 2, 3, 7, 4, 5, 6]]
+    )
     trace(angle_first, folder / "angle_first.ts", side=SIDE)
-    for name in ("by_hand", "by_hand_frozen", "angle_first"):
+    bare = onnx.load(exported("onnx"))
+    bare.ClearField("metadata_props")
+    onnx.save(bare, folder / "bare_onnx.onnx")
+    for name in ("by_hand", "by_hand_frozen", "bare_onnx", "angle_first"):
         (folder / f"{name}.yaml").write_text(f"input_size: {SIDE}\nlabels: [ship, car, pool]")
     ours = {head: rig.our_export(checkpoint(head)) for head in ("OBB", "OBB26")}
     return rig.fill(folder, ours | {name: exported(name) for name in EXPORTS})
@@ -73,7 +85,7 @@ def test_nms_follows_the_requests_threshold_as_ultralytics_does(detect, photos):
     assert len(loose[0]) > len(detect("OBB", photos[:1])[0])
 
 
-@pytest.mark.parametrize("name", ["by_hand", "by_hand_frozen"])
+@pytest.mark.parametrize("name", ["by_hand", "by_hand_frozen", "bare_onnx"])
 def test_without_metadata_the_angle_is_not_taken_for_a_class(client, name):
     image = picture(1, SIDE, SIDE)
     found, expected = client.detect(image, model=name), client.detect(image, model="OBB")
@@ -93,20 +105,26 @@ def test_limits_hold_and_say_what_they_cut(client, photos):
     np.testing.assert_array_equal(few.oriented_boxes, whole[:3].oriented_boxes)
     assert 0 < len(cars) < len(whole)
     np.testing.assert_allclose(cars.corners, whole[whole.class_ids == 1].corners, atol=1e-3)
-    with pytest.raises(boxserve.Error, match=r"0\.7 baked in"):
-        client.detect(photos[0], model="built_in_nms", nms_iou=0.5)
 
 
-def test_the_head_is_sparse_on_the_cpu(folder):
-    assert "sparse YOLO head" in run_boxserve("inspect", folder / "OBB.torchscript").stdout.partition(
-        "Checked by value"
-    )[2].split(".")[0]
+@pytest.mark.parametrize("name", ["built_in_nms", "onnx_built_in_nms"])
+@pytest.mark.parametrize(("option", "baked"), [("nms_iou", "0.7 baked"), ("min_score", "to 0.25")])
+def test_thresholds_in_the_graph_are_read(client, photos, name, option, baked):
+    with pytest.raises(boxserve.Error, match=baked):
+        client.detect(photos[0], model=name, **{option: 0.1})
+
+
+@pytest.mark.parametrize("file", ["OBB.torchscript", "onnx.onnx"])
+def test_the_head_is_sparse_on_the_cpu(folder, file):
+    report = " ".join(run_boxserve("inspect", folder / file).stdout.split())
+    assert "sparse YOLO head, fused convolutions" in report
 
 
 def test_tiles_put_boxes_where_they_are_in_the_whole_image(client):
     image = picture(2, 3 * SIDE, 2 * SIDE)
-    tiled = client.detect(image, model="OBB26", tiling=True, max_detections=5000)
-    last_tile = client.detect(image[-SIDE:, -SIDE:], model="OBB26")
+    options = {"model": "OBB26", "min_score": 0.15}
+    tiled = client.detect(image, tiling=True, max_detections=5000, **options)
+    last_tile = client.detect(image[-SIDE:, -SIDE:], **options)
     # These lie where no other tile reaches.
     own = last_tile[(last_tile.boxes[:, :2] > SIDE / 2).all(1)]
     expected = own.oriented_boxes + np.array([2 * SIDE, SIDE, 0, 0, 0])
@@ -126,7 +144,10 @@ def test_http_gives_what_grpc_gives_and_the_corners_are_ultralytics(server, clie
     assert np.abs(theirs[:, None] - found.corners[0]).max(2).min(1).max() < 0.1
     assert server.client(server.http).model("OBB").has_oriented_boxes
     box, _, _, _, _, _ = first = next(iter(found))
-    assert (box, list(first.oriented_box)) == (found.boxes[0].tolist(), found.oriented_boxes[0].tolist())
+    assert (box, list(first.oriented_box)) == (
+        found.boxes[0].tolist(),
+        found.oriented_boxes[0].tolist(),
+    )
 
 
 def test_python_and_the_command_line_draw_the_turned_sides(server, client, tmp_path):
@@ -143,4 +164,5 @@ def test_python_and_the_command_line_draw_the_turned_sides(server, client, tmp_p
     x, y = on_sides[((on_sides >= 0) & (on_sides < 640)).all(1)].T
     assert len(x) >= 9 and abs(np.sin(2 * found.oriented_boxes[0, 4])) > 0.2
     for drawn in (found.draw(), Image.open(json.loads(printed.stdout)["drawn"])):
-        assert (np.asarray(drawn) != image).any(2)[y, x].mean() > 0.9
+        changed = (np.asarray(drawn) != image).any(2).astype(np.uint8)
+        assert cv2.dilate(changed, None)[y, x].all() and changed.mean() < 0.05

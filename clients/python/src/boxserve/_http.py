@@ -222,7 +222,9 @@ def _read_detection(found: dict[str, Any], with_mask: bool) -> Detection:
         mask = read_mask(x, y, width, height, sent.get("runs", []))
     keypoints = [(point["x"], point["y"], point["score"]) for point in found["keypoints"]]
     corners = (box["x1"], box["y1"], box["x2"], box["y2"])
-    detection = Detection(corners, found["score"], found["classId"], found["label"], keypoints, mask)
+    detection = Detection(
+        corners, found["score"], found["classId"], found["label"], keypoints, mask
+    )
     if "orientedBox" not in found:
         return detection
     keys = ("centerX", "centerY", "width", "height", "angle")
