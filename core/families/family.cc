@@ -1,6 +1,7 @@
 #include "core/families/family.h"
 
 #include <array>
+#include <ranges>
 
 #include "core/api/params.h"
 #include "core/base/text.h"
@@ -40,7 +41,7 @@ std::string_view FamilyBuiltFrom(const Source& source) {
   for (const auto& [class_start, family] : kTellingClasses) {
     if (source.facts.HasClass(class_start)) return family;
   }
-  return source.facts.HasWeight("head.obj_preds.") ? "yolox" : "";
+  return source.facts.HasLayer("head.obj_preds.") ? "yolox" : "";
 }
 
 // Whatever family is named: its tuple of boxes, labels and scores would pass for Detectron2's.
@@ -55,7 +56,8 @@ void RefuseWrappedTorchvision(const Source& source) {
 
 void CheckFamilyName(const std::string& name) {
   std::vector<std::string> names;
-  for (const FamilyEntry& entry : kFamilies) {
+  // From the last, since "yolov8" is as near to "yolox" as to "yolo".
+  for (const FamilyEntry& entry : kFamilies | std::views::reverse) {
     if (entry.name == name) return;
     names.emplace_back(entry.name);
   }

@@ -9,9 +9,9 @@
 
 namespace boxserve {
 
-bool GraphFacts::HasWeight(std::string_view part) const {
+bool GraphFacts::HasLayer(std::string_view part) const {
   const auto holds = [&](const std::string& name) { return name.find(part) != std::string::npos; };
-  return std::ranges::any_of(weight_names, holds);
+  return std::ranges::any_of(layer_names, holds);
 }
 
 bool GraphFacts::HasClass(std::string_view start) const {

@@ -63,10 +63,10 @@ struct GraphFacts {
   std::set<std::string> classes;
   std::set<std::string> modules;
 
-  // Of a format that keeps no classes, such as "model.head.obj_preds.0.bias".
-  std::set<std::string> weight_names;
+  // Of weights and nodes, in a format that keeps no classes: "model.head.obj_preds.0.bias".
+  std::set<std::string> layer_names;
 
-  bool HasWeight(std::string_view part) const;
+  bool HasLayer(std::string_view part) const;
   bool HasClass(std::string_view start) const;
   bool HasPackage(std::string_view package) const;
 };

@@ -41,7 +41,7 @@ class OneAnchorHead(nn.Module):
         rows = []
         for stride, level in zip(STRIDES, self.levels, strict=True):
             dense = level(images / 32 - 4)
-            shift, size, scores = dense.flatten(2).mT.split([2, 2, 4], 2)
+            shift, size, scores = dense.flatten(2).transpose(1, 2).split([2, 2, 4], 2)
             shift, size = shift.tanh(), size.tanh() + 1
             if self.decoded:
                 shift, size = (shift + _cells(*dense.shape[2:])) * stride, size.exp() * stride

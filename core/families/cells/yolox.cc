@@ -67,7 +67,7 @@ std::optional<YoloxHead> YoloxHeadIn(const BlankRun& run, bool named) {
 // Values fifty times those that such a model was trained on make its sizes overflow.
 void RefuseIfTrainedOnSmallerValues(const Source& source, const Family& yolox,
                                     const YoloxHead& head) {
-  constexpr double kLargestLog = 12;  // Trained models stay below 6.
+  constexpr double kLargestLog = 12;  // A side of 160,000 cells.
   const c10::InferenceMode no_gradients;
   Input probe = yolox.Prepare(ProbeImageOf(0, kProbeSize));
   const c10::IValue output =

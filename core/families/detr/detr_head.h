@@ -28,8 +28,8 @@ struct DetrHead {
 
 // DEIMv2 has D-FINE's head, but with such a backbone it normalises its images, as D-FINE does not.
 inline bool HasDinoBackbone(const GraphFacts& facts) {
-  return facts.HasClass("DINOv3") || facts.HasWeight(".dinov3.") ||
-         facts.HasWeight(".spatial_tuning_adapter.");
+  return facts.HasClass("DINOv3") || facts.HasLayer(".dinov3.") ||
+         facts.HasLayer(".spatial_tuning_adapter.");
 }
 
 std::unique_ptr<Family> MakeDetr(const DetrHead& head, const Feeding& feeding, int batch);

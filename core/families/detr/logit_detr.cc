@@ -47,8 +47,8 @@ constexpr auto kDetrClasses = std::to_array<std::pair<std::string_view, DetrHabi
     {"TableTransformerForObject", kPlainDetr},
 });
 
-// For a format that keeps no classes, by the names of weights. Here too the later lines go first.
-constexpr auto kDetrWeights = std::to_array<std::pair<std::string_view, DetrHabits>>({
+// For a format that keeps no classes, by the names of layers. Here too the later lines go first.
+constexpr auto kDetrLayers = std::to_array<std::pair<std::string_view, DetrHabits>>({
     {"enc_score_head.", kRtDetr},
     {"enc_out_class_embed.", kLwDetr},
     {"decoder.query_scale.", kConditionalDetr},
@@ -66,11 +66,11 @@ std::optional<DetrHabits> KnownHabits(const Source& source) {
   }
   if (HasDinoBackbone(source.facts)) return std::nullopt;
   // RF-DETR is LW-DETR on DINOv2's layers.
-  if (source.facts.HasWeight("enc_out_class_embed.") && source.facts.HasWeight(".layer_scale1.")) {
+  if (source.facts.HasLayer("enc_out_class_embed.") && source.facts.HasLayer(".layer_scale1.")) {
     return kRfDetr;
   }
-  for (const auto& [part, habits] : kDetrWeights) {
-    if (source.facts.HasWeight(part)) return habits;
+  for (const auto& [part, habits] : kDetrLayers) {
+    if (source.facts.HasLayer(part)) return habits;
   }
   return std::nullopt;
 }

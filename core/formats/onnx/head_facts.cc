@@ -1,5 +1,6 @@
 #include "core/formats/onnx/head_facts.h"
 
+#include <algorithm>
 #include <unordered_set>
 
 namespace boxserve::onnx {
@@ -26,7 +27,13 @@ std::string LastPartOfOutput(const Graph& graph) {
 }  // namespace
 
 void ReadHeadFacts(const Graph& graph, GraphFacts& facts) {
-  for (const auto& [name, tensor] : graph.constants) facts.weight_names.insert(name);
+  for (const auto& [name, tensor] : graph.constants) facts.layer_names.insert(name);
+  // Exporters rename many weights, and merge equal ones, but name each node after its layer.
+  for (const Node& node : graph.nodes) {
+    std::string name = node.name;
+    std::ranges::replace(name, '/', '.');
+    facts.layer_names.insert(std::move(name));
+  }
 
   const std::string last_part = LastPartOfOutput(graph);
   std::unordered_set<std::string> predicted;  // From a convolution, by way of first inputs.

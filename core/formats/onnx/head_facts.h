@@ -5,7 +5,7 @@
 
 namespace boxserve::onnx {
 
-// Adds what an ordered graph shows of its head: the names of its weights, whether it predicts
+// Adds what an ordered graph shows of its head: the names of its layers, whether it predicts
 // angles, and the thresholds of NMS that is written as a matrix. Call it after lowering, which
 // takes such a matrix's comparison for a score's.
 void ReadHeadFacts(const Graph& graph, GraphFacts& facts);

@@ -60,7 +60,8 @@ def ultralytics_results(model: Path, task: str, photos: tuple[Path, ...], **opti
     from ultralytics import RTDETR, YOLO
 
     loaded = RTDETR(str(model)) if task == "rtdetr" else YOLO(model, task=task)
-    return [loaded.predict(photo, verbose=False, **options)[0].cpu().numpy() for photo in photos]
+    options |= {"imgsz": seeded_heads.SIDE, "verbose": False}
+    return [loaded.predict(photo, **options)[0].cpu().numpy() for photo in photos]
 
 
 def ultralytics_answers(model: Path, task: str, photos: list[Path], **options) -> list[Answer]:

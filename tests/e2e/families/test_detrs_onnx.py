@@ -1,4 +1,4 @@
-"""DETRs in ONNX, as people export them, are recognised by their inputs, outputs and weights."""
+"""DETRs in ONNX, as people export them, are recognised by their inputs, outputs and layers."""
 
 from pathlib import Path
 
@@ -34,6 +34,9 @@ def as_optimum_does(model, path):
 
 
 def as_rf_detr_does(model, path):
+    # ONNX cannot resize the position embeddings, which at this size need no resizing.
+    (layer,) = (each for each in model.modules() if hasattr(each, "interpolate_pos_encoding"))
+    layer.interpolate_pos_encoding = lambda *_: layer.position_embeddings
     swapped = Outputs(model, ("pred_boxes", "logits"))
     rig.write_onnx(swapped, path, {"input": IMAGES}, ["dets", "labels"])
 

@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 import boxserve
+from tests.clients.comfy import NODES, load_nodes, run_node
 from tests.e2e.families import rig
 from tests.support.derived import Wrapped, trace
 from tests.support.lookalikes import frozen
@@ -166,3 +167,18 @@ def test_python_and_the_command_line_draw_the_turned_sides(server, client, tmp_p
     for drawn in (found.draw(), Image.open(json.loads(printed.stdout)["drawn"])):
         changed = (np.asarray(drawn) != image).any(2).astype(np.uint8)
         assert cv2.dilate(changed, None)[y, x].all() and changed.mean() < 0.05
+
+
+def test_comfyui_masks_are_the_turned_rectangles(server, client, monkeypatch):
+    monkeypatch.setenv("BOXSERVE_URL", server.http)
+    image = picture(5, 400, 400)
+    inputs = {"image": torch.from_numpy(image)[None] / 255, "model": "OBB26", "threshold": 0.4}
+    found = client.detect(image, model="OBB26", min_score=0.4)
+    filled = np.zeros((400, 400), np.uint8)
+    for corners in found.corners:
+        cv2.fillConvexPoly(filled, np.round((corners - 0.5) * 16).astype(np.int32), 1, shift=4)
+
+    (mask,) = run_node(load_nodes(NODES), "BoxserveDetect", **inputs)[0].numpy()
+
+    assert 0.05 < filled.mean() < 0.9
+    assert (mask != filled).mean() < 0.01

@@ -6,10 +6,9 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from torchvision.ops import box_convert, nms
+from torchvision.ops import box_convert, box_iou, nms
 
 from tests.e2e.families import rig
-from tests.e2e.test_tiling import count_found
 from tests.support.data import shared_data
 from tests.support.derived import Wrapped, trace
 from tests.support.oracles import Answer
@@ -89,6 +88,5 @@ def test_the_published_model_needs_no_yaml_and_finds_its_faces(tmp_path):
     counts = {"wider": 0, "voc-dlib": 0}
     for photo, found in zip(photos, actual, strict=True):
         truth = box_convert(torch.tensor(labels[photo.name]["boxes_xywh"]), "xywh", "xyxy")
-        counts[labels[photo.name]["set"]] += count_found(found, truth.tolist())
-    print(counts)
-    assert counts["voc-dlib"] == 43 and counts["wider"] >= 279
+        counts[labels[photo.name]["set"]] += int((box_iou(torch.from_numpy(found.boxes), truth) >= 0.5).any(0).sum())
+    assert counts == {"voc-dlib": 43, "wider": 279}
