@@ -1,5 +1,3 @@
-#include <c10/core/InferenceMode.h>
-
 #include "core/families/cells/cell_family.h"
 #include "core/families/feeding/blank_runs.h"
 
@@ -63,26 +61,6 @@ std::optional<YoloxHead> YoloxHeadIn(const BlankRun& run, bool named) {
   return std::nullopt;
 }
 
-// YOLOX 0.1.0, and ByteTrack after it, normalised their images, and their files look no different.
-// Values fifty times those that such a model was trained on make its sizes overflow.
-void RefuseIfTrainedOnSmallerValues(const Source& source, const Family& yolox,
-                                    const YoloxHead& head) {
-  constexpr double kLargestLog = 12;  // A side of 160,000 cells.
-  const c10::InferenceMode no_gradients;
-  Input probe = yolox.Prepare(ProbeImageOf(0, kProbeSize));
-  const c10::IValue output =
-      source.Try(yolox.Feed(std::array{&probe}, {.batch_size = yolox.least_batch}));
-  const at::Tensor sizes = OnHost(TensorsIn(output)[0][0]).slice(1, 2, 4);
-  if (AllWithin(head.decoded ? sizes.div(kFinestCell).log() : sizes, -kLargestLog, kLargestLog)) {
-    return;
-  }
-  RefuseModel(
-      "This is a YOLOX, but it gives absurd boxes for values from 0 to 255. If it was trained as "
-      "YOLOX 0.1.0 and ByteTrack train, put `color: rgb`, `scale: 1/255`, `mean: [0.485, 0.456, "
-      "0.406]` and `std: [0.229, 0.224, 0.225]` in its YAML. If it does take them, put `scale: "
-      "1`.");
-}
-
 }  // namespace
 
 std::unique_ptr<Family> RecogniseYolox(Source& source, const ModelConfig& config, bool named) {
@@ -103,9 +81,7 @@ std::unique_ptr<Family> RecogniseYolox(Source& source, const ModelConfig& config
   Feeding feeding = {
       .fit = Feeding::Fit::kTopLeft, .size = run.size, .color = Color::kBgr, .scale = 1};
   feeding.SetValues(source.metadata, config);
-  auto yolox = std::make_unique<Yolox>(feeding, run.batch, *head);
-  if (!config.scale) RefuseIfTrainedOnSmallerValues(source, *yolox, *head);
-  return yolox;
+  return std::make_unique<Yolox>(feeding, run.batch, *head);
 }
 
 }  // namespace boxserve

@@ -27,13 +27,11 @@ class YOLOXHead(OneAnchorHead):
 
 
 def normalised(model, images):
-    """Takes what YOLOX 0.1.0 took, and its sizes grow with its input, as a real network's do."""
+    """Takes what YOLOX 0.1.0 took."""
     pixels = (
         images * torch.tensor(DEVIATION).view(3, 1, 1) + torch.tensor(MEAN).view(3, 1, 1)
     ) * 255
-    rows = model(pixels.flip(1))
-    excess = (images.amax((1, 2, 3)) - 3).relu().view(-1, 1, 1)
-    return torch.cat([rows[..., :2], rows[..., 2:4] + excess, rows[..., 4:]], 2)
+    return model(pixels.flip(1))
 
 
 @torch.no_grad()
@@ -68,7 +66,7 @@ SERVED = {
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("yolox")
-    for name, (model, settings) in (SERVED | {"legacy_untold": (SERVED["legacy"][0], "")}).items():
+    for name, (model, settings) in SERVED.items():
         trace(model, folder / f"{name}.ts", side=SIDE)
         (folder / f"{name}.yaml").write_text(f"input_size: {SIDE}\n{settings}")
     example = {"images": torch.zeros(1, 3, SIDE, SIDE)}
@@ -89,7 +87,6 @@ def test_each_form_finds_the_same(detect, photos, name):
 
 
 def test_one_that_may_be_fed_in_another_way_is_refused_with_the_way_out(client):
-    assert "`scale: 1/255`" in client.model("legacy_untold").error
     assert "YOLOX's layers" in client.model("fork").error
 
 
