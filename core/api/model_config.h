@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <optional>
 #include <string>
@@ -13,8 +14,12 @@ namespace boxserve {
 
 enum class Color { kRgb, kBgr };
 
-// What the score of a YOLO with one class and an objectness is.
-enum class Scoring { kObjectnessTimesClass, kObjectness };
+// The first two are for a YOLO with one class and an objectness, and the others for a DETR's
+// logits.
+enum class Scoring { kObjectnessTimesClass, kObjectness, kSoftmax, kSigmoid };
+
+// How a DETR's images are sized.
+enum class Resize { kShortestEdge, kStretch };
 
 // What a model's YAML gives. docs/models.md documents each key.
 struct ModelConfig {
@@ -32,6 +37,10 @@ struct ModelConfig {
   std::optional<Precision> precision;
   std::optional<int> max_batch;
   std::optional<Scoring> scoring;
+  std::optional<Resize> resize;
+  std::optional<double> scale;
+  std::optional<std::array<float, 3>> mean;
+  std::optional<std::array<float, 3>> deviation;
 
   // Not from the YAML. It is called only for int8, while the model loads, and throws Error.
   std::function<Calibration()> read_calibration;

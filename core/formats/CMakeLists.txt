@@ -17,11 +17,11 @@ boxserve_layer(formats
   SOURCES
     metadata.cc
     model_file.cc
-    oriented_facts.cc
     source.cc
     onnx/description.cc
     onnx/external_data.cc
     onnx/graph_writer.cc
+    onnx/head_facts.cc
     onnx/lowering.cc
     onnx/model.cc
     onnx/onnx_file.cc
@@ -32,6 +32,7 @@ boxserve_layer(formats
     onnx/reader.cc
     onnx/wire.cc
     torchscript/archive.cc
+    torchscript/oriented_facts.cc
     torchscript/script_facts.cc
     torchscript/script_file.cc
   USES network LIBRARIES nlohmann_json::nlohmann_json PkgConfig::ZIP_LIBRARY protobuf::libprotobuf)
