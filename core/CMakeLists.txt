@@ -1,5 +1,6 @@
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(OpenSSL REQUIRED)
 
 # boxserve_layer(NAME SOURCES file... [USES layer...] [LIBRARIES target...])
 # Defines boxserve_NAME, the one target of the folder core/NAME. Its sources compile as one unit.

@@ -137,8 +137,10 @@ BOXSERVE_PORTABLE float HeadValue(const YoloArgs& args, int64_t image, int64_t a
 
 BOXSERVE_PORTABLE inline void RecordAnchor(const YoloArgs& args, int64_t image, int64_t anchor,
                                            float score, int32_t best, const AnchorScores& out) {
+  const int64_t of_class = image * args.classes + best;
   const bool passes = score > args.min_scores[image] &&
-                      (args.wanted == nullptr || args.wanted[image * args.classes + best] != 0);
+                      (args.wanted == nullptr || args.wanted[of_class] != 0) &&
+                      (args.class_min_scores == nullptr || score > args.class_min_scores[of_class]);
   out.scores[image * args.anchors + anchor] = passes ? score : NAN;
   out.classes[image * args.anchors + anchor] = best;
 }

@@ -44,8 +44,9 @@ void YoloDetect(const YoloArgs& args, Context& context) {
         const float y = AnyHeadValue(args, image, anchor, 1);
         const float half_width = AnyHeadValue(args, image, anchor, 2) / 2;
         const float half_height = AnyHeadValue(args, image, anchor, 3) / 2;
+        const bool agnostic = args.agnostic != nullptr && args.agnostic[image] != 0;
         return MakeCandidate({x - half_width, y - half_height, x + half_width, y + half_height},
-                             best.classes[image * args.anchors + anchor]);
+                             agnostic ? 0 : best.classes[image * args.anchors + anchor]);
       });
   const int first_extra = (args.has_objectness ? 5 : 4) + args.classes;
   ForEachEntry<Backend>(context, survivors.kept,
@@ -56,7 +57,7 @@ void YoloDetect(const YoloArgs& args, Context& context) {
                               args.rows + (image * args.max_kept + position) * (6 + args.extras);
                           StoreBox(candidate.box, row);
                           row[4] = best.scores[image * args.anchors + anchor];
-                          row[5] = static_cast<float>(candidate.group);
+                          row[5] = static_cast<float>(best.classes[image * args.anchors + anchor]);
                           for (int extra = 0; extra < args.extras; ++extra) {
                             row[6 + extra] = AnyHeadValue(args, image, anchor, first_extra + extra);
                           }

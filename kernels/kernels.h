@@ -83,6 +83,8 @@ struct YoloArgs {
   int max_kept;             // The largest of the rules'.
   float* rows;              // [images, max_kept, 6 + extras]: corners, score, class, extras.
   int32_t* counts;          // [images]
+  const float* class_min_scores = nullptr;  // [images, classes], besides min_scores. May be null.
+  const uint8_t* agnostic = nullptr;        // [images]: NMS ignores the classes. May be null.
 };
 
 // Bounds the work that one absurd box can cause.

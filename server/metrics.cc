@@ -36,6 +36,8 @@ Family<prometheus::Gauge>& AddGauge(Registry& registry, const char* name, const 
 
 void AddModelGauges(Registry& registry, const std::vector<ModelInfo>& models) {
   auto& states = AddGauge(registry, "boxserve_model_state", "1 for the state that a model is in.");
+  auto& digests = AddGauge(registry, "boxserve_model_info",
+                           "Always 1; the label has the SHA-256 of the file that a model serves.");
   auto& stale = AddGauge(registry, "boxserve_model_stale",
                          "1 if a model serves its previous file because its new one failed.");
   auto& depths =
@@ -49,6 +51,7 @@ void AddModelGauges(Registry& registry, const std::vector<ModelInfo>& models) {
     for (const auto state : {ModelState::kLoading, ModelState::kReady, ModelState::kFailed}) {
       states.Add({{"model", name}, {"state", std::string(Name(state))}}).Set(model.state == state);
     }
+    if (!model.digest.empty()) digests.Add({{"model", name}, {"digest", model.digest}}).Set(1);
     stale.Add({{"model", name}}).Set(model.stale);
     depths.Add({{"model", name}}).Set(model.queue_depth);
     memory.Add({{"model", name}}).Set(static_cast<double>(model.memory_bytes));

@@ -38,6 +38,7 @@ struct ServeOptions {
   TlsOptions tls;
   std::filesystem::path token_file;
   std::vector<std::string> allowed_hosts;
+  std::vector<std::string> allowed_origins;
 
   Liveness liveness = Liveness::kProcess;
   std::chrono::milliseconds shutdown_delay{0};

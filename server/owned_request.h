@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "core/api/request.h"
@@ -14,19 +15,31 @@ struct OwnedRequest {
   OwnedRequest(Request described, std::string bytes)
       : request(std::move(described)),
         image_bytes(std::make_shared<const std::string>(std::move(bytes))) {
-    if (auto* raw = std::get_if<RawImage>(&request.image)) {
-      raw->pixels = *image_bytes;
-    } else {
-      request.image = EncodedImage{*image_bytes};
-    }
-    request.other_bytes = std::ssize(request.model) + std::ssize(request.id);
-    for (const std::string& label : request.labels) {
-      request.other_bytes += static_cast<int64_t>(sizeof(std::string) + label.size());
-    }
+    Borrow(*image_bytes);
+  }
+
+  // The same for one image of a batch, which is a `part` of `bytes`.
+  OwnedRequest(Request described, std::shared_ptr<const std::string> bytes, std::string_view part)
+      : request(std::move(described)), image_bytes(std::move(bytes)) {
+    Borrow(part);
   }
 
   Request request;
   std::shared_ptr<const std::string> image_bytes;
+
+ private:
+  void Borrow(std::string_view image) {
+    if (auto* raw = std::get_if<RawImage>(&request.image)) {
+      raw->pixels = image;
+    } else {
+      request.image = EncodedImage{image};
+    }
+    size_t bytes =
+        request.model.size() + request.id.size() + request.class_ids.size() * sizeof(int);
+    for (const std::string& label : request.labels) bytes += sizeof(label) + label.size();
+    for (const auto& entry : request.label_min_scores) bytes += sizeof(entry) + entry.first.size();
+    request.other_bytes = static_cast<int64_t>(bytes);
+  }
 };
 
 }  // namespace boxserve

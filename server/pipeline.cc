@@ -36,12 +36,19 @@ void LogRequest(std::string_view protocol, const Outcome& outcome, bool log_requ
               {"protocol", protocol},
               {"model", outcome.model},
               {"code", Name(Code::kOk)},
+              {"model_digest", response.model_digest},
               {"device", response.execution.device},
               {"detections", std::to_string(response.detections.size())},
               {"total_ms", fmt::format("{:.1f}", total.count())}});
 }
 
 }  // namespace
+
+OwnedRequest BlankRequest(std::string model) {
+  constexpr Size kSize = {64, 64};
+  return {{.model = std::move(model), .image = RawImage{{}, kSize, PixelFormat::kGray}},
+          std::string(kSize.pixels(), '\0')};
+}
 
 void Submit(Engine& engine, OwnedRequest owned, const Call& call, Engine::Callback done) {
   owned.request.deadline = call.deadline;
@@ -66,6 +73,26 @@ void Pipeline::Detect(OwnedRequest owned, const Call& call, Engine::Callback don
            Record(protocol, outcome);
            done(std::move(outcome));
          });
+}
+
+void Pipeline::DescribeLoaded(const std::string& name, const Call& call, Described done) {
+  const auto describe = [this, name]() -> std::variant<ModelInfo, Error> {
+    try {
+      return engine_.GetModel(name);
+    } catch (const Error& error) {
+      return error;
+    }
+  };
+  std::variant<ModelInfo, Error> known = describe();
+  const auto* model = std::get_if<ModelInfo>(&known);
+  const bool complete =
+      model == nullptr || (model->state == ModelState::kReady && !model->unloaded);
+  if (complete) return done(std::move(known));
+  // A request loads the model, or says why it cannot be used.
+  Submit(engine_, BlankRequest(name), call, [describe, done = std::move(done)](Outcome outcome) {
+    auto* error = std::get_if<Error>(&outcome.result);
+    done(error ? std::move(*error) : describe());
+  });
 }
 
 Outcome Pipeline::Refuse(const Call& call, Error error, std::string_view request_id) {

@@ -20,6 +20,9 @@ struct Call {
   std::shared_ptr<std::atomic<bool>> cancelled = std::make_shared<std::atomic<bool>>(false);
 };
 
+// A small black image, which has a model loaded if it is not.
+OwnedRequest BlankRequest(std::string model);
+
 // Runs `owned` on `engine`, keeping its image alive meanwhile. Completes as Engine::Detect does.
 void Submit(Engine& engine, OwnedRequest owned, const Call& call, Engine::Callback done);
 
@@ -33,6 +36,10 @@ class Pipeline {
 
   // Calls `done` exactly once, on any thread, possibly before returning.
   void Detect(OwnedRequest owned, const Call& call, Engine::Callback done);
+
+  // Describes a model that is ready, once it has loaded it if need be. Calls `done` as Detect does.
+  using Described = std::function<void(std::variant<ModelInfo, Error>)>;
+  void DescribeLoaded(const std::string& name, const Call& call, Described done);
 
   // Counts and logs a detection request that is turned away before it reaches the engine.
   Outcome Refuse(const Call& call, Error error, std::string_view request_id = {});

@@ -139,6 +139,10 @@ OwnedRequest FromProto(v1::DetectRequest message) {
   request.labels.assign(message.labels().begin(), message.labels().end());
   request.with_masks = message.with_masks();
   request.id = message.request_id();
+  if (message.has_input_size()) request.input_size = message.input_size();
+  request.class_ids.assign(message.class_ids().begin(), message.class_ids().end());
+  request.label_min_scores = {message.label_min_scores().begin(), message.label_min_scores().end()};
+  request.agnostic_nms = message.agnostic_nms();
   if (message.has_tiling()) {
     request.tiling = {.tile_size = message.tiling().tile_size()};
     if (message.tiling().has_overlap()) request.tiling->overlap = message.tiling().overlap();
@@ -162,6 +166,7 @@ Reply ToProto(const Outcome& outcome) {
   message.set_model(ValidUtf8(outcome.model));
   message.set_request_id(ValidUtf8(outcome.request_id));
   message.set_truncated(response.truncated);
+  message.set_model_digest(response.model_digest);
   Fill(response.execution, *message.mutable_execution());
   return reply;
 }
@@ -203,6 +208,11 @@ v1::Model ToProto(const ModelInfo& model) {
   message.set_max_detections(spec.max_detections);
   message.set_keypoint_count(spec.keypoint_count);
   message.set_has_masks(spec.has_masks);
+  message.set_model_digest(model.digest);
+  message.set_input_size_step(spec.input_size_step);
+  for (const auto& [label, score] : spec.label_min_scores) {
+    (*message.mutable_label_min_scores())[ValidUtf8(label)] = score;
+  }
   message.set_has_oriented_boxes(spec.has_oriented_boxes);
   for (const ReplicaInfo& replica : model.replicas) {
     v1::Replica& added = *message.add_replicas();

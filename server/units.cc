@@ -1,5 +1,6 @@
 #include "server/units.h"
 
+#include <climits>
 #include <cmath>
 #include <optional>
 #include <span>
@@ -75,6 +76,29 @@ bool ParseSwitch(std::string_view text) {
   if (word == "on" || word == "true" || word == "1") return true;
   if (word == "off" || word == "false" || word == "0") return false;
   throw Unexpected("on or off (or true or false)", text);
+}
+
+void ParseLabelScores(std::string_view text, std::map<std::string, float>& scores) {
+  const char* start = text.data();
+  for (const std::string_view piece : Split(text, ',')) {
+    const size_t colon = piece.rfind(':');
+    if (colon == std::string_view::npos) continue;
+    const std::optional score = ParseNumber<float>(Trim(piece.substr(colon + 1)));
+    if (!score) continue;
+    const std::string_view label = Trim({start, piece.data() + colon});
+    const bool added = scores.emplace(label, *score).second;
+    if (!added) throw Error(Code::kInvalidArgument, "{} is given twice.", Quoted(label));
+    if (piece.end() == text.end()) return;
+    start = piece.end() + 1;
+  }
+  throw Error(Code::kInvalidArgument,
+              "expected LABEL:SCORE, such as person:0.5,car:0.3, but got {}.", Quoted(text));
+}
+
+void ParseIntegers(std::string_view text, std::vector<int>& integers) {
+  for (const std::string_view item : Split(text, ',')) {
+    integers.push_back(ParseInteger(Trim(item), INT_MIN, INT_MAX));
+  }
 }
 
 int64_t ParseBytes(std::string_view text) {

@@ -27,13 +27,13 @@ class SEG(NamedTuple):
     control_net_wrapper: Any = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Detector:
     """Holds no connection, so ComfyUI may cache it across restarts of the server."""
 
     model: str
     with_masks: bool
-    tiling: bool | boxserve.Tiling
+    options: boxserve.DetectOptions
 
     def detect(
         self,
@@ -82,14 +82,13 @@ class Detector:
                 f"A detector takes one image as [1, H, W, C], not {list(image.shape)}. "
                 "Put an Image Batch to Image List node before it."
             )
+        options = self.options | {
+            "model": self.model,
+            "min_score": threshold,
+            "with_masks": self.with_masks,
+        }
         with server.connect() as client:
-            return client.detect(
-                server.pixels_of(image[0]),
-                model=self.model,
-                min_score=threshold,
-                with_masks=self.with_masks,
-                tiling=self.tiling,
-            )
+            return client.detect(server.pixels_of(image[0]), **options)
 
 
 def _crop_span(start: float, end: float, factor: float, limit: int) -> tuple[int, int]:

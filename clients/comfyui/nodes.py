@@ -27,6 +27,54 @@ _TILINGS: dict[str, bool | boxserve.Tiling] = {
 _TILING_INPUT = (list(_TILINGS), {"tooltip": "Also searches in tiles, which finds small faces."})
 
 
+def _text_input(tooltip: str) -> tuple[str, dict[str, str]]:
+    return "STRING", {"default": "", "tooltip": tooltip}
+
+
+_SIZE_TOOLTIP = "The size that the model sees. Larger finds smaller faces; 0 is the model's own."
+_OPTIONAL_INPUTS = {
+    "tiling": _TILING_INPUT,
+    "input_size": (
+        "INT",
+        {"default": 0, "min": 0, "max": 16384, "step": 32, "tooltip": _SIZE_TOOLTIP},
+    ),
+    "class_ids": _text_input("Class numbers to keep, between commas."),
+    "label_min_scores": _text_input("Thresholds for some labels, as in person:0.5, car:0.3."),
+    "agnostic_nms": ("BOOLEAN", {"default": False, "tooltip": "One box where classes overlap."}),
+}
+
+
+def _items(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def _options(
+    tiling: str = "off",
+    input_size: int = 0,
+    class_ids: str = "",
+    label_min_scores: str = "",
+    agnostic_nms: bool = False,
+) -> boxserve.DetectOptions:
+    """The optional inputs, as the client takes them."""
+    try:
+        ids = [int(item) for item in _items(class_ids)]
+    except ValueError:
+        raise ValueError(f"class_ids must be numbers such as 0, 2, not {class_ids!r}.") from None
+    try:
+        pairs = (item.rsplit(":", 1) for item in _items(label_min_scores))
+        scores = {label.strip(): float(score) for label, score in pairs}
+    except ValueError:
+        message = f"label_min_scores must be like person:0.5, car:0.3, not {label_min_scores!r}."
+        raise ValueError(message) from None
+    return {
+        "tiling": _TILINGS[tiling],
+        "input_size": input_size or None,
+        "class_ids": ids,
+        "label_min_scores": scores,
+        "agnostic_nms": agnostic_nms,
+    }
+
+
 class _Node:
     CATEGORY = "boxserve"
     FUNCTION = "run"
@@ -48,10 +96,12 @@ class DetectorProvider(_Node):
 
     @classmethod
     def INPUT_TYPES(cls) -> dict[str, Any]:
-        return {"required": {"model": _model_input()}, "optional": {"tiling": _TILING_INPUT}}
+        return {"required": {"model": _model_input()}, "optional": _OPTIONAL_INPUTS}
 
-    def run(self, model: str, tiling: str = "off") -> tuple[Detector, Detector]:
-        boxes = Detector(server.describe(model).name, with_masks=False, tiling=_TILINGS[tiling])
+    def run(self, model: str, **optional: Any) -> tuple[Detector, Detector]:
+        boxes = Detector(
+            server.describe(model).name, with_masks=False, options=_options(**optional)
+        )
         return boxes, dataclasses.replace(boxes, with_masks=True)
 
 
@@ -75,18 +125,17 @@ class Detect(_Node):
             limits = {"default": default, "min": low, "max": high, "step": step}
             return kind, {**limits, "tooltip": tooltip}
 
-        labels = {"default": "", "tooltip": "Labels to keep, between commas. Empty keeps all."}
         return {
             "required": {
                 "image": ("IMAGE",),
                 "model": _model_input(),
                 "threshold": number("FLOAT", 0.5, 0, 1, "Keeps what scores above this."),
-                "labels": ("STRING", labels),
+                "labels": _text_input("Labels to keep, between commas. Empty keeps all."),
                 "max_detections": number("INT", 100, 1, 1000, "The most to keep in an image."),
                 "dilation": number("INT", 0, 0, 512, "Grows masks by a square of this side."),
                 "crop_margin": number("FLOAT", 0.25, 0, 10, "Around a crop, in sizes of its box."),
             },
-            "optional": {"tiling": _TILING_INPUT},
+            "optional": _OPTIONAL_INPUTS,
         }
 
     def run(
@@ -98,19 +147,21 @@ class Detect(_Node):
         max_detections: int = 100,
         dilation: int = 0,
         crop_margin: float = 0.25,
-        tiling: str = "off",
+        **optional: Any,
     ) -> tuple[torch.Tensor, list[Any], list[Any], torch.Tensor, str]:
         described = server.describe(model)
+        options = _options(**optional) | {
+            "model": described.name,
+            "min_score": threshold,
+            "labels": _items(labels),
+            "max_detections": max_detections,
+            "with_masks": described.has_masks,
+        }
         with server.connect() as client:
             results = client.detect_many(
                 map(server.pixels_of, image),
                 concurrency=4,
-                model=described.name,
-                min_score=threshold,
-                labels=[label.strip() for label in labels.split(",") if label.strip()],
-                max_detections=max_detections,
-                with_masks=described.has_masks,
-                tiling=_TILINGS[tiling],
+                **options,
             )
 
         crops, crop_masks = [], []
@@ -147,7 +198,11 @@ def _as_json(found: boxserve.Detections) -> dict[str, Any]:
             "label": detection.label,
             "keypoints": np.round(detection.keypoints, 2).tolist(),
         }
-        | ({"oriented_box": np.round(turned, 4).tolist()} if (turned := detection.oriented_box) else {})
+        | (
+            {"oriented_box": np.round(turned, 4).tolist()}
+            if (turned := detection.oriented_box)
+            else {}
+        )
         for detection in found
     ]
     return {"width": found.image_width, "height": found.image_height, "detections": detections}

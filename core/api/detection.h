@@ -33,6 +33,14 @@ struct Detection {
   std::vector<Keypoint> keypoints;
   std::optional<Mask> mask;
   std::optional<OrientedBox> oriented_box;
+  std::vector<float> mask_coefficients;  // Only for a letterboxed request: see MaskPrototypes.
+};
+
+// Planes that cover a YOLO's input. A detection's mask is where their sum, weighted by its
+// coefficients, is positive.
+struct MaskPrototypes {
+  int count = 0, height = 0, width = 0;
+  std::vector<float> values;
 };
 
 }  // namespace boxserve

@@ -7,7 +7,14 @@
 
 namespace boxserve {
 
-enum class PixelFormat { kRgb, kBgr, kRgba, kBgra, kGray };
+enum class PixelFormat {
+  kRgb,
+  kBgr,
+  kRgba,
+  kBgra,
+  kGray,
+  kFloatPlanes,  // A tensor: the red, green and blue planes in turn, as floats from 0 to 1.
+};
 
 struct EncodedImage {
   std::string_view bytes;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,7 +13,8 @@ namespace boxserve {
 
 enum class Color { kRgb, kBgr };
 
-// The first two are for a YOLO with one class and an objectness, and the others for a DETR's logits.
+// The first two are for a YOLO with one class and an objectness, and the others for a DETR's
+// logits.
 enum class Scoring { kObjectnessTimesClass, kObjectness, kSoftmax, kSigmoid };
 
 // How a DETR's images are sized.
@@ -28,6 +30,7 @@ struct ModelConfig {
   std::optional<int> reduce_jpeg_to;
   std::optional<Color> color;
   std::optional<float> min_score;
+  std::map<std::string, float> label_min_scores;
   std::optional<float> nms_iou;
   std::optional<int> max_detections;
   std::optional<std::vector<std::string>> devices;

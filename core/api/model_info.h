@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -38,6 +39,9 @@ struct ModelSpec {
 
   int tiled_max_detections = 300;  // The default limit on a tiled request's merged list.
   bool has_oriented_boxes = false;
+  int input_size_step = 0;                        // 0 if requests cannot choose a size.
+  int mask_prototype_count = 0;                   // 0 unless masks are made of MaskPrototypes.
+  std::map<std::string, float> label_min_scores;  // The YAML's.
 };
 
 struct ReplicaInfo {
@@ -64,6 +68,7 @@ struct ModelInfo {
   int64_t memory_bytes = 0;
   int stalled_runs = 0;
   int stuck_runs = 0;
+  std::string digest;
 };
 
 }  // namespace boxserve

@@ -17,8 +17,9 @@ struct Limits {
   int max_requests_in_flight = 1024;
   int64_t max_bytes_in_flight = int64_t{512} << 20;
   int64_t max_pixels_in_flight = 400'000'000;
-  int max_queue = 64;  // Accepted and unanswered requests and tiles, for each model.
-  int max_tiles = 64;  // For each request.
+  int max_queue = 64;         // Accepted and unanswered requests and tiles, for each model.
+  int max_tiles = 64;         // For each request.
+  int max_input_size = 2048;  // That a request may ask for, beyond its model's own.
 };
 
 enum class GpuLayout { kAuto, kChannelsFirst, kChannelsLast };

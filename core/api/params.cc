@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "core/base/strings.h"
 #include "core/base/text.h"
 
 namespace boxserve {
@@ -14,6 +15,9 @@ namespace {
 constexpr float kRounding = 1e-6F;
 // Bounds the time for which one request holds its lane.
 constexpr int kMostMasks = 1000;
+constexpr int kSmallestInputSize = 32;
+// The lowest that Ultralytics filters by, which it does when it validates.
+constexpr float kLetterboxedMinScore = 0.001F;
 
 void CheckFraction(std::string_view option, float value) {
   if (value >= 0 && value <= 1) return;
@@ -21,16 +25,15 @@ void CheckFraction(std::string_view option, float value) {
               value);
 }
 
-float MinScore(std::optional<float> asked, const ModelSpec& spec) {
-  if (!asked) return spec.min_score;
-  CheckFraction("min_score", *asked);
-  if (*asked > 0 && *asked < spec.lowest_min_score - kRounding) {
+float CheckedMinScore(std::string_view option, float asked, const ModelSpec& spec) {
+  CheckFraction(option, asked);
+  if (asked > 0 && asked < spec.lowest_min_score - kRounding) {
     throw Error(Code::kInvalidArgument,
-                "min_score is {0}, but this model drops scores up to {1} by itself. Ask for {1} or "
+                "{0} is {1}, but this model drops scores up to {2} by itself. Ask for {2} or "
                 "more, or 0 for all that it gives, or export it with a lower threshold.",
-                *asked, spec.lowest_min_score);
+                option, asked, spec.lowest_min_score);
   }
-  return *asked;
+  return asked;
 }
 
 float NmsIou(std::optional<float> asked, const ModelSpec& spec) {
@@ -75,25 +78,116 @@ std::optional<int> UnnamedClass(std::string_view label, const ModelSpec& spec) {
   return id;
 }
 
-std::vector<int> Classes(const std::vector<std::string>& labels, const ModelSpec& spec) {
+// A model may give one name to several classes.
+std::vector<int> ClassesCalled(std::string_view label, const ModelSpec& spec) {
+  std::vector<int> classes;
+  for (int id = 0; std::cmp_less(id, spec.labels.size()); ++id) {
+    if (spec.labels[id] == label) classes.push_back(id);
+  }
+  if (const auto id = UnnamedClass(label, spec)) classes.push_back(*id);
+  return classes;
+}
+
+std::vector<int> RequireClassesCalled(std::string_view label, const ModelSpec& spec) {
+  std::vector<int> classes = ClassesCalled(label, spec);
+  if (!classes.empty()) return classes;
+  if (spec.labels.empty()) {
+    throw Error(Code::kInvalidArgument,
+                "This model has no label {}: it has only class numbers. Filter by number, or "
+                "give it `labels` in its YAML.",
+                Quoted(label));
+  }
+  throw Error(Code::kInvalidArgument, "This model has no label {}. {}Its labels are {}.",
+              Quoted(label), DidYouMean(label, spec.labels), ListSome(spec.labels));
+}
+
+void CheckClassId(int id, const ModelSpec& spec) {
+  const int count = spec.class_count > 0 ? spec.class_count : static_cast<int>(spec.labels.size());
+  if (id >= 0 && (id < count || count == 0)) return;
+  throw Error(Code::kInvalidArgument, "class_ids has {}, but this model's classes go from 0{}.", id,
+              count == 0 ? "" : fmt::format(" to {}", count - 1));
+}
+
+std::vector<int> WantedClasses(const Request& request, const ModelSpec& spec) {
+  std::set<std::string_view> labels;
+  for (const std::string& value : request.labels) {
+    // A label may itself have a comma, as ImageNet's do.
+    if (value.find(',') == std::string::npos || std::ranges::count(spec.labels, value) > 0) {
+      labels.insert(value);
+    } else {
+      for (const std::string_view label : Split(value, ',')) labels.insert(Trim(label));
+    }
+  }
   std::set<int> classes;
-  for (const std::string_view label : std::set<std::string_view>(labels.begin(), labels.end())) {
-    const size_t before = classes.size();
-    for (int id = 0; std::cmp_less(id, spec.labels.size()); ++id) {
-      if (spec.labels[id] == label) classes.insert(id);
-    }
-    if (const auto id = UnnamedClass(label, spec)) classes.insert(*id);
-    if (classes.size() > before) continue;
-    if (spec.labels.empty()) {
-      throw Error(Code::kInvalidArgument,
-                  "This model has no label {}: it has only class numbers. Filter by number, or "
-                  "give it `labels` in its YAML.",
-                  Quoted(label));
-    }
-    throw Error(Code::kInvalidArgument, "This model has no label {}. {}Its labels are {}.",
-                Quoted(label), DidYouMean(label, spec.labels), ListSome(spec.labels));
+  for (const std::string_view label : labels) {
+    for (const int id : RequireClassesCalled(label, spec)) classes.insert(id);
+  }
+  for (const int id : request.class_ids) {
+    CheckClassId(id, spec);
+    classes.insert(id);
   }
   return {classes.begin(), classes.end()};
+}
+
+void SetMinScores(const Request& request, const ModelSpec& spec, DetectParams& params) {
+  params.min_score =
+      request.letterboxed ? std::max(kLetterboxedMinScore, spec.lowest_min_score) : spec.min_score;
+  if (request.min_score) params.min_score = CheckedMinScore("min_score", *request.min_score, spec);
+  params.other_min_score = params.min_score;
+
+  // Whoever sets min_score is promised nothing below it, whatever the model's YAML says.
+  std::map<std::string, float> by_label = request.label_min_scores;
+  if (!request.min_score && !request.letterboxed) {
+    by_label.insert(spec.label_min_scores.begin(), spec.label_min_scores.end());
+  }
+  for (const auto& [label, score] : by_label) {
+    CheckedMinScore("label_min_scores for " + Quoted(label), score, spec);
+    for (const int id : RequireClassesCalled(label, spec)) params.class_min_scores[id] = score;
+    params.min_score = std::min(params.min_score, score);
+  }
+}
+
+std::optional<Size> ChosenInputSize(std::optional<int> side, const ModelSpec& spec) {
+  if (!side) return std::nullopt;
+  const int step = spec.input_size_step;
+  if (step == 0) {
+    const Size own = spec.input_size;
+    if (own.pixels() > 0 && *side == std::max(own.width, own.height)) return std::nullopt;
+    throw Error(Code::kInvalidArgument,
+                "input_size cannot be set: this model's file decides its size. Leave it out, ask "
+                "for tiling, or export the model for any size.");
+  }
+  if (*side < kSmallestInputSize) {
+    throw Error(Code::kInvalidArgument, "input_size must be at least {}, but it is {}.",
+                kSmallestInputSize, *side);
+  }
+  if (*side % step != 0) {
+    throw Error(Code::kInvalidArgument,
+                "input_size is {}, but this model takes multiples of {}, such as {}.", *side, step,
+                std::max(*side / step, 1) * step);
+  }
+  return Size{*side, *side};
+}
+
+// The size that makes the model's own letterbox leave the image as it is.
+std::optional<Size> LetterboxedInputSize(const Request& request, const ModelSpec& spec) {
+  const auto* raw = std::get_if<RawImage>(&request.image);
+  if (raw == nullptr || request.input_size || request.tiling || request.with_masks) {
+    throw Error(Code::kInvalidArgument,
+                "input_size, tiling and with_masks go with an image file, not with a tensor. Leave "
+                "them out, or send the file.");
+  }
+  const Size size = raw->size;
+  const Size own = spec.input_size;
+  if (own.pixels() == 0 || size == own) return std::nullopt;
+  const int step = spec.input_size_step;
+  if (step > 0 && size.width % step == 0 && size.height % step == 0) return size;
+  throw Error(Code::kInvalidArgument,
+              "The tensor is {} high and {} wide, but this model takes {}. Letterbox the image to "
+              "that, or send its file.",
+              size.height, size.width,
+              step > 0 ? fmt::format("multiples of {}", step)
+                       : fmt::format("{} by {}", own.height, own.width));
 }
 
 }  // namespace
@@ -115,11 +209,35 @@ DetectParams ResolveParams(const Request& request, const ModelSpec& spec) {
                 "with_masks gives at most {0} masks. Set max_detections to {0} or fewer.",
                 kMostMasks);
   }
-  return {.min_score = MinScore(request.min_score, spec),
-          .nms_iou = NmsIou(request.nms_iou, spec),
-          .max_detections = MaxDetectionsOfPass(request, spec),
-          .classes = Classes(request.labels, spec),
-          .with_masks = request.with_masks};
+  if (request.agnostic_nms && !spec.nms_iou) {
+    throw Error(Code::kInvalidArgument,
+                "agnostic_nms cannot be set: this model ({}) has no NMS step to adjust. Leave it "
+                "out.",
+                spec.variant);
+  }
+  DetectParams params = {
+      .nms_iou = NmsIou(request.nms_iou, spec),
+      .max_detections = MaxDetectionsOfPass(request, spec),
+      .classes = WantedClasses(request, spec),
+      .with_masks = request.with_masks,
+      .agnostic_nms = request.agnostic_nms,
+      .input_size = request.letterboxed ? LetterboxedInputSize(request, spec)
+                                        : ChosenInputSize(request.input_size, spec),
+      .with_mask_prototypes = request.letterboxed && spec.mask_prototype_count > 0};
+  SetMinScores(request, spec, params);
+  return params;
+}
+
+void LimitInputSize(const DetectParams& params, const ModelSpec& spec, int longest_side) {
+  if (!params.input_size) return;
+  const int asked = std::max(params.input_size->width, params.input_size->height);
+  const int most =
+      std::max({longest_side, spec.native_side, spec.input_size.width, spec.input_size.height});
+  if (asked <= most) return;
+  throw Error(Code::kResourceExhausted,
+              "An input size of {} is above the server's limit of {}. Ask for less, or for tiling, "
+              "or raise --max-input-size.",
+              asked, most);
 }
 
 std::string LabelOf(int class_id, const ModelSpec& spec) {

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -39,6 +40,14 @@ struct Request {
   Clock::time_point deadline = Clock::time_point::max();
   std::shared_ptr<const std::atomic<bool>> cancelled;  // May be null.
   int64_t other_bytes = 0;  // What its message holds besides the image, for admission.
+  std::optional<int> input_size;
+  std::vector<int> class_ids;
+  std::map<std::string, float> label_min_scores;
+  bool agnostic_nms = false;
+  // The caller does the pre- and postprocessing, as Ultralytics' client does. The image is raw, and
+  // already the size of the network's input. Scores go far down by default, since the caller has a
+  // threshold of its own, and masks come as prototypes and coefficients.
+  bool letterboxed = false;
 };
 
 struct StageTimes {
@@ -59,6 +68,11 @@ struct Response {
   Size image_size;
   Execution execution;
   bool truncated = false;
+  std::string model_digest;
+  // What the detections hold, which an empty list does not show.
+  int keypoint_count = 0;
+  bool has_oriented_boxes = false;
+  std::optional<MaskPrototypes> mask_prototypes;
 };
 
 struct Outcome {

@@ -90,7 +90,7 @@ class Engine::Impl {
                   kLongestRequestId);
     }
     task.served = std::move(match.served);
-    if (task.served) task.params = ResolveParams(request, task.served->model->spec());
+    if (task.served) SetParams(task);
 
     task.stored_size = ProbeImage(request.image);
     task.claim.bytes = ByteCount(request.image) + request.other_bytes;
@@ -100,12 +100,18 @@ class Engine::Impl {
     admission_.Admit(task.claim);
   }
 
+  void SetParams(Task& task) const {
+    const ModelSpec& spec = task.served->model->spec();
+    task.params = ResolveParams(task.request, spec);
+    LimitInputSize(task.params, spec, options_.limits.max_input_size);
+  }
+
   void WaitForModel(const std::shared_ptr<Task>& task) {
     const auto resume = [this, task](ModelWaiter::Answer answer) {
       if (auto* error = std::get_if<Error>(&answer)) return Complete(*task, std::move(*error));
       task->served = std::get<std::shared_ptr<const ServedModel>>(std::move(answer));
       try {
-        task->params = ResolveParams(task->request, task->served->model->spec());
+        SetParams(*task);
         admission_.Enlarge(task->claim, ClaimWithPasses(*task, options_.limits.max_tiles));
       } catch (const std::exception&) {
         return Complete(*task, CurrentError());

@@ -34,6 +34,12 @@ const Error* FirstError(const std::vector<Task::PassResult>& passes) {
   return first;
 }
 
+std::vector<Window> TilesOf(const Task& task, Size image, int max_tiles) {
+  if (!task.request.tiling) return {};
+  const int side = task.request.input_size.value_or(task.served->model->spec().native_side);
+  return PlanTiles(image, *task.request.tiling, side, max_tiles);
+}
+
 }  // namespace
 
 Error CurrentError() {
@@ -61,13 +67,11 @@ std::optional<Error> ReasonToShed(const Request& request) {
 Admission::Claim ClaimWithPasses(const Task& task, int max_tiles) {
   const Model& model = *task.served->model;
   const auto pixels_of = [&](Size size) {
-    return std::max(size.pixels(), model.NetworkSize(size).pixels());
+    return std::max(size.pixels(), model.NetworkSize(size, task.params).pixels());
   };
   Admission::Claim claim = task.claim;
   claim.pixels = pixels_of(task.stored_size);
-  if (!task.request.tiling) return claim;
-  for (const Window& tile :
-       PlanTiles(task.stored_size, *task.request.tiling, model.spec().native_side, max_tiles)) {
+  for (const Window& tile : TilesOf(task, task.stored_size, max_tiles)) {
     ++claim.passes;
     claim.pixels += pixels_of(tile.size);
   }
@@ -77,13 +81,11 @@ Admission::Claim ClaimWithPasses(const Task& task, int max_tiles) {
 Jobs PreparePasses(const std::shared_ptr<Task>& task, int max_tiles) {
   const Request& request = task->request;
   const Model& model = *task->served->model;
-  // Tiles are there to see every pixel.
+  // Tiles are there to see every pixel, and the reduction was chosen for the model's own size.
+  const bool in_full = request.tiling || request.input_size;
   const auto [image, size] =
-      DecodeReduced(request.image, request.tiling ? 0 : model.spec().reduce_jpeg_to);
-  std::vector<Window> windows;
-  if (request.tiling) {
-    windows = PlanTiles(image.size, *request.tiling, model.spec().native_side, max_tiles);
-  }
+      DecodeReduced(request.image, in_full ? 0 : model.spec().reduce_jpeg_to);
+  std::vector<Window> windows = TilesOf(*task, image.size, max_tiles);
   windows.insert(windows.begin(), {.size = size});
 
   Jobs jobs;
@@ -91,7 +93,7 @@ Jobs PreparePasses(const std::shared_ptr<Task>& task, int max_tiles) {
     auto pass = std::make_unique<Pass>();
     pass->task = task;
     pass->index = jobs.size();
-    pass->input = model.Prepare(jobs.empty() ? image : Crop(image, window));
+    pass->input = model.Prepare(jobs.empty() ? image : Crop(image, window), task->params);
     pass->input.original = window.size;
     pass->input.params = task->params;
     pass->target = &model;
@@ -108,7 +110,11 @@ Jobs PreparePasses(const std::shared_ptr<Task>& task, int max_tiles) {
 std::variant<Response, Error> Task::Conclude() {
   if (const Error* error = FirstError(passes)) return *error;
   const ModelSpec& spec = served->model->spec();
-  Response response = {.image_size = passes[0].window.size};
+  Response response = {.image_size = passes[0].window.size,
+                       .model_digest = served->digest,
+                       .keypoint_count = spec.keypoint_count,
+                       .has_oriented_boxes = spec.has_oriented_boxes,
+                       .mask_prototypes = std::move(passes[0].found.mask_prototypes)};
   response.truncated =
       std::ranges::any_of(passes, [](const PassResult& pass) { return pass.found.truncated; });
   if (passes.size() == 1) {
@@ -121,8 +127,8 @@ std::variant<Response, Error> Task::Conclude() {
     for (PassResult& pass : passes) {
       results.push_back({pass.window, std::move(pass.found.detections)});
     }
-    Merged merged =
-        MergeWindows(std::move(results), response.image_size, MaxDetectionsOfReply(request, spec));
+    Merged merged = MergeWindows(std::move(results), response.image_size,
+                                 MaxDetectionsOfReply(request, spec), params.agnostic_nms);
     response.detections = std::move(merged.detections);
     response.truncated = response.truncated || merged.truncated;
     response.execution = Combine(passes);

@@ -61,13 +61,16 @@ class Detectron2 : public Family {
             .native_side = sizing_.NativeSide(),
             .dynamic_size = true,
             .notes = {fmt::format("{}, and fed as {}.", sizing_.Describe(),
-                                  color_ == Color::kBgr ? "BGR" : "RGB")}};
+                                  color_ == Color::kBgr ? "BGR" : "RGB")},
+            .input_size_step = 1};
   }
 
-  Size NetworkSize(Size image) const override { return sizing_.LikeDetectron2(image); }
+  Size NetworkSize(Size image, const DetectParams& params) const override {
+    return sizing_.At(params.input_size).LikeDetectron2(image);
+  }
 
-  Input Prepare(Image image) const override {
-    const Size shape = NetworkSize(image.size);
+  Input Prepare(Image image, const DetectParams& params) const override {
+    const Size shape = NetworkSize(image.size, params);
     return {.image = ResizeLikePillow(image, shape), .original = image.size, .shape = shape};
   }
 

@@ -121,6 +121,8 @@ void ApplyLabelsAndDefaults(const Source& source, const ModelConfig& config, Fam
                                                  .nms_iou = config.nms_iou,
                                                  .max_detections = config.max_detections},
                                                 spec);
+    ResolveParams({.label_min_scores = config.label_min_scores}, spec);
+    spec.label_min_scores = config.label_min_scores;
     spec.min_score = defaults.min_score;
     spec.max_detections = defaults.max_detections;
     if (config.max_detections) spec.tiled_max_detections = defaults.max_detections;
@@ -137,7 +139,8 @@ std::shared_ptr<const Family> RecogniseFamily(Source& source, const ModelConfig&
   RefuseWrappedTorchvision(source);
   for (const FamilyEntry& entry : kFamilies) {
     // Up to 8.4.60, Ultralytics gave its RT-DETR the very metadata of a YOLO.
-    const bool may_be_misnamed = !config.family && named == "yolo" && entry.recognise == RecogniseDetr;
+    const bool may_be_misnamed =
+        !config.family && named == "yolo" && entry.recognise == RecogniseDetr;
     if (!named.empty() && named != entry.name && !may_be_misnamed) continue;
     std::unique_ptr<Family> family = entry.recognise(source, config, named == entry.name);
     if (!family) continue;

@@ -35,10 +35,10 @@ class Family {
   virtual ~Family() = default;
 
   // The size at which the network sees an image of this size.
-  virtual Size NetworkSize(Size image) const = 0;
+  virtual Size NetworkSize(Size image, const DetectParams& params) const = 0;
 
   // Chooses the input's shape, and does whatever needs no device.
-  virtual Input Prepare(Image image) const = 0;
+  virtual Input Prepare(Image image, const DetectParams& params) const = 0;
 
   // The arguments of forward, for inputs of one shape.
   virtual std::vector<c10::IValue> Feed(Inputs inputs, const Destination& destination) const = 0;

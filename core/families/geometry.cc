@@ -50,6 +50,14 @@ ops::LetterboxWindow LetterboxPlacement(Size image, Size limit, Size shape) {
   return {fitted, (shape.width - fitted.width) / 2, (shape.height - fitted.height) / 2};
 }
 
+ShortestEdge ShortestEdge::At(std::optional<Size> asked) const {
+  if (!asked) return *this;
+  // A request is bounded by its shorter side, so the longer may be at most twice that.
+  const double proportion = std::min(1.0 * max_size / NativeSide(), 2.0);
+  const int side = std::min(asked->width, asked->height);
+  return side == min_size ? *this : ShortestEdge{side, Side(side * proportion)};
+}
+
 Size ShortestEdge::LikeDetectron2(Size image) const {
   if (min_size == 0) return Unresized(image);
   const auto [shorter, longer] = std::minmax(image.width, image.height);

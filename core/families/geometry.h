@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "core/api/detection.h"
@@ -18,6 +19,9 @@ ops::LetterboxWindow LetterboxPlacement(Size image, Size limit, Size shape);
 struct ShortestEdge {
   int min_size = 800;  // 0 leaves images as they are.
   int max_size = 1333;
+
+  // With a request's own shorter side, if it has one, and the limit on the longer in proportion.
+  ShortestEdge At(std::optional<Size> asked) const;
 
   // These two throw RESOURCE_EXHAUSTED for an image that is too large to be left as it is.
   Size LikeDetectron2(Size image) const;

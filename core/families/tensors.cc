@@ -130,14 +130,19 @@ Picks PickRows(const at::Tensor& scores, const at::Tensor& classes, const Detect
 std::vector<KeptRows> SuppressAnchors(const at::Tensor& head, const ops::YoloLayout& layout,
                                       Inputs inputs, ops::Placement* placement) {
   std::vector<std::vector<uint8_t>> wanted(inputs.size());
+  std::vector<std::vector<float>> min_scores(inputs.size());
   std::vector<ops::YoloFilter> filters;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const DetectParams& params = inputs[i]->params;
     if (!params.classes.empty()) wanted[i].resize(layout.classes);
     for (const int id : params.classes) wanted[i].at(id) = 1;
+    if (!params.class_min_scores.empty()) {
+      for (int id = 0; id < layout.classes; ++id) min_scores[i].push_back(params.MinScoreOf(id));
+    }
     // One more than is asked for shows whether the limit cuts any.
     const int most = std::min(params.max_detections, kernels::kMaxYoloCandidates) + 1;
-    filters.push_back({params.min_score, params.nms_iou, most, wanted[i]});
+    filters.push_back(
+        {params.min_score, params.nms_iou, most, wanted[i], min_scores[i], params.agnostic_nms});
   }
   const std::vector<at::Tensor> found = ops::YoloDetect(placement, head, layout, filters);
   std::vector<KeptRows> kept;

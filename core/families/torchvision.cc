@@ -22,9 +22,11 @@ class Torchvision : public Family {
     has_background_class = true;
   }
 
-  Size NetworkSize(Size image) const override { return sizing_.LikeDetectron2(image); }
+  Size NetworkSize(Size image, const DetectParams& /*params*/) const override {
+    return sizing_.LikeDetectron2(image);
+  }
 
-  Input Prepare(Image image) const override {
+  Input Prepare(Image image, const DetectParams& /*params*/) const override {
     const double most = spec.has_masks ? kMostPixelsWithMasks : kMostPixels;
     const double scale = std::min(1.0, std::sqrt(most / static_cast<double>(image.size.pixels())));
     const Size shape = {static_cast<int>(std::ceil(image.size.width * scale)),

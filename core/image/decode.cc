@@ -14,7 +14,7 @@ namespace {
 
 struct Layout {
   std::string_view name;
-  int channels;
+  int pixel_bytes;
   std::array<int, 3> rgb;  // Where each colour is within a pixel.
 };
 
@@ -24,6 +24,7 @@ constexpr Layout LayoutOf(PixelFormat format) {
     case PixelFormat::kRgba: return {"RGBA", 4, {0, 1, 2}};
     case PixelFormat::kBgra: return {"BGRA", 4, {2, 1, 0}};
     case PixelFormat::kGray: return {"grey", 1, {0, 0, 0}};
+    case PixelFormat::kFloatPlanes: return {"float RGB", 3 * sizeof(float), {}};
     case PixelFormat::kRgb: break;
   }
   return {"RGB", 3, {0, 1, 2}};
@@ -37,7 +38,7 @@ Size CheckRaw(const RawImage& raw) {
                 height, kLongestImageSide);
   }
   const Layout layout = LayoutOf(raw.format);
-  const auto expected = static_cast<size_t>(raw.size.pixels()) * layout.channels;
+  const auto expected = static_cast<size_t>(raw.size.pixels()) * layout.pixel_bytes;
   if (raw.pixels.size() != expected) {
     throw Error(Code::kInvalidArgument,
                 "The raw image has {} bytes, but {} x {} {} pixels take {}. Check its size and "
@@ -51,8 +52,28 @@ template <PixelFormat kFormat>
 void ToRgb(const uint8_t* __restrict from, int64_t pixels, uint8_t* __restrict to) {
   constexpr Layout kLayout = LayoutOf(kFormat);
   for (int64_t i = 0; i < pixels; ++i) {
-    for (int c = 0; c < 3; ++c) to[i * 3 + c] = from[i * kLayout.channels + kLayout.rgb[c]];
+    for (int c = 0; c < 3; ++c) to[i * 3 + c] = from[i * kLayout.pixel_bytes + kLayout.rgb[c]];
   }
+}
+
+// Ultralytics warms a server up with uninitialised memory, so values out of range are clamped. Only
+// what is plainly an image that was not divided by 255 is refused.
+void PlanesToRgb(const uint8_t* __restrict from, int64_t pixels, uint8_t* __restrict to) {
+  int64_t above_one = 0;
+  int64_t within_bytes = 0;
+  for (int c = 0; c < 3; ++c) {
+    for (int64_t i = 0; i < pixels; ++i) {
+      float value = 0;
+      std::memcpy(&value, from + (c * pixels + i) * sizeof(float), sizeof(float));
+      above_one += static_cast<int>(value > 1);
+      within_bytes += static_cast<int>(value >= 0 && value <= 255);
+      const float clamped = value > 0 ? std::min(value, 1.0F) : 0;
+      to[i * 3 + c] = (static_cast<int>(clamped * 510) + 1) / 2;  // Rounds, with no call to libm.
+    }
+  }
+  if (within_bytes < 3 * pixels || above_one < pixels) return;
+  throw Error(Code::kInvalidArgument,
+              "The tensor's values go from 0 to 255, but must go from 0 to 1. Divide them by 255.");
 }
 
 Image DecodeRaw(const RawImage& raw) {
@@ -66,6 +87,7 @@ Image DecodeRaw(const RawImage& raw) {
     case PixelFormat::kRgba: ToRgb<PixelFormat::kRgba>(from, pixels, to); break;
     case PixelFormat::kBgra: ToRgb<PixelFormat::kBgra>(from, pixels, to); break;
     case PixelFormat::kGray: ToRgb<PixelFormat::kGray>(from, pixels, to); break;
+    case PixelFormat::kFloatPlanes: PlanesToRgb(from, pixels, to); break;
   }
   return image;
 }

@@ -63,7 +63,9 @@ Tensors RunNms(Placement* placement, const Tensor& boxes, const Tensor& scores,
 struct YoloFilterArrays {
   std::vector<float> min_scores;
   std::vector<kernels::NmsRule> rules;
-  std::vector<uint8_t> wanted;  // Empty if every image wants all classes.
+  std::vector<uint8_t> wanted;          // Empty if every image wants all classes.
+  std::vector<float> class_min_scores;  // Empty if no image has any.
+  std::vector<uint8_t> agnostic;        // Likewise.
   int max_kept = 0;
 
   YoloFilterArrays(std::span<const YoloFilter> filters, int classes, int anchors) {
@@ -73,6 +75,17 @@ struct YoloFilterArrays {
                     " class flags, but got ", filter.wanted_classes.size());
         wanted.resize(filters.size() * classes, 1);
         std::ranges::copy(filter.wanted_classes, wanted.data() + rules.size() * classes);
+      }
+      if (!filter.class_min_scores.empty()) {
+        TORCH_CHECK(std::ssize(filter.class_min_scores) == classes, "yolo_detect: expected ",
+                    classes, " class thresholds, but got ", filter.class_min_scores.size());
+        class_min_scores.resize(filters.size() * classes, -INFINITY);
+        std::ranges::copy(filter.class_min_scores,
+                          class_min_scores.data() + rules.size() * classes);
+      }
+      if (filter.agnostic) {
+        agnostic.resize(filters.size());
+        agnostic[rules.size()] = 1;
       }
       min_scores.push_back(filter.min_score);
       rules.push_back({filter.nms_iou, LimitOf(filter.max_detections,
@@ -211,23 +224,27 @@ std::vector<Tensor> YoloDetect(Placement* placement, const Tensor& head, const Y
     const Tensor source = head.to(call.device(), StorageType(head));
     // The counts follow the rows, so that one copy and one wait fetch both.
     const Tensor packed = call.Output({values + images});
-    call.Launch(&Table::yolo_detect,
-                {.head = source.const_data_ptr(),
-                 .dtype = KernelType(source),
-                 .image_stride = source.stride(0),
-                 .anchor_stride = source.stride(anchor_dim),
-                 .channel_stride = source.stride(channel_dim),
-                 .images = images,
-                 .anchors = anchors,
-                 .classes = layout.classes,
-                 .extras = extras,
-                 .has_objectness = layout.has_objectness,
-                 .min_scores = call.Upload(arrays.min_scores),
-                 .rules = call.Upload(arrays.rules),
-                 .wanted = arrays.wanted.empty() ? nullptr : call.Upload(arrays.wanted),
-                 .max_kept = arrays.max_kept,
-                 .rows = packed.data_ptr<float>(),
-                 .counts = reinterpret_cast<int32_t*>(packed.data_ptr<float>() + values)});
+    call.Launch(
+        &Table::yolo_detect,
+        {.head = source.const_data_ptr(),
+         .dtype = KernelType(source),
+         .image_stride = source.stride(0),
+         .anchor_stride = source.stride(anchor_dim),
+         .channel_stride = source.stride(channel_dim),
+         .images = images,
+         .anchors = anchors,
+         .classes = layout.classes,
+         .extras = extras,
+         .has_objectness = layout.has_objectness,
+         .min_scores = call.Upload(arrays.min_scores),
+         .rules = call.Upload(arrays.rules),
+         .wanted = arrays.wanted.empty() ? nullptr : call.Upload(arrays.wanted),
+         .max_kept = arrays.max_kept,
+         .rows = packed.data_ptr<float>(),
+         .counts = reinterpret_cast<int32_t*>(packed.data_ptr<float>() + values),
+         .class_min_scores =
+             arrays.class_min_scores.empty() ? nullptr : call.Upload(arrays.class_min_scores),
+         .agnostic = arrays.agnostic.empty() ? nullptr : call.Upload(arrays.agnostic)});
     const Tensor host = packed.cpu();
     const Tensor rows = host.narrow(0, 0, values).view({images, arrays.max_kept, columns});
     const auto* counts = reinterpret_cast<const int32_t*>(host.const_data_ptr<float>() + values);

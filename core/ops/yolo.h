@@ -40,10 +40,12 @@ struct YoloFilter {
   float nms_iou = 0;
   int max_detections = 0;
   std::span<const uint8_t> wanted_classes;  // One flag a class; empty wants all.
+  std::span<const float> class_min_scores;  // One a class, besides min_score. May be empty.
+  bool agnostic = false;                    // NMS ignores the classes.
 };
 
 // For each image: takes each anchor's best class, keeps wanted ones above min_score, turns centre
-// and size into corners, and runs class-aware NMS. Returns a contiguous fp32 CPU tensor for each
+// and size into corners, and runs NMS. Returns a contiguous fp32 CPU tensor for each
 // image, with a row [x1, y1, x2, y2, score, class, extras...] for each box, by falling score.
 // `head` may have more images than there are `filters`; those are padding, and are skipped.
 std::vector<at::Tensor> YoloDetect(Placement* placement, const at::Tensor& head,

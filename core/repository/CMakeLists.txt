@@ -1,4 +1,4 @@
 boxserve_layer(repository
-  SOURCES catalog.cc folder_scanner.cc loader.cc model_entry.cc model_folder.cc model_load.cc
-    model_memory.cc repository.cc
-  USES runtime scheduling settings)
+  SOURCES catalog.cc digest.cc folder_scanner.cc loader.cc model_entry.cc model_folder.cc
+    model_load.cc model_memory.cc repository.cc
+  USES runtime scheduling settings LIBRARIES OpenSSL::Crypto)

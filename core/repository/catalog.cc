@@ -222,7 +222,7 @@ void Catalog::EndLoad(const LoadOrder& order, const std::shared_ptr<ServedModel>
   if (!same_files) ++entry->generation;
   served->stalls = same_files ? entry->loaded->stalls : std::make_shared<StallRecord>();
   entry->loaded = {result.version.value_or(FilesVersion()), served->model->spec(),
-                   served->memory_bytes, served->stalls};
+                   served->memory_bytes, served->stalls, served->digest};
   memory_.Retire(*entry, /*evicted=*/false);
   entry->served = served;
   entry->loads_on_request = true;

@@ -96,14 +96,17 @@ void Loader::Conclude(const LoadOrder& order, Clock::duration took, LoadResult r
   }
 
   const ModelSpec& spec = result.model->spec();
-  log::Info("Model {} is ready: {}, {} ({:.1f} s)", Quoted(name), spec.family, spec.variant,
-            InSeconds(took));
+  log::Write(log::Level::kInfo,
+             fmt::format("Model {} is ready: {}, {} ({:.1f} s)", Quoted(name), spec.family,
+                         spec.variant, InSeconds(took)),
+             {{"model_digest", result.digest}});
   const int64_t bytes = result.model->memory_bytes();
   if (options_.model_memory_limit_bytes > 0 && bytes > options_.model_memory_limit_bytes) {
     log::Warning("Model {} takes {} MiB, more than --model-memory-limit, so it evicts all others",
                  Quoted(name), bytes >> 20);
   }
   const auto served = std::make_shared<ServedModel>(runtime_, std::move(result.model), name, bytes);
+  served->digest = result.digest;
   catalog_.EndLoad(order, served, result);
 }
 

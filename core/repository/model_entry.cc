@@ -59,6 +59,7 @@ ModelInfo DescribeEntry(const std::string& name, const ModelEntry& entry) {
   }
   if (entry.loaded) {
     info.spec = entry.loaded->spec;
+    info.digest = entry.loaded->digest;
     DescribeStalls(entry.loaded->stalls->summary(), info);
   }
   return info;

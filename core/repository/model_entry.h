@@ -18,6 +18,7 @@ struct ModelEntry {
     ModelSpec spec;
     int64_t memory_bytes = 0;
     std::shared_ptr<StallRecord> stalls;
+    std::string digest;
   };
 
   ModelState state() const {

@@ -2,6 +2,7 @@
 
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/repository/digest.h"
 #include "core/settings/model_yaml.h"
 
 namespace boxserve {
@@ -31,7 +32,9 @@ LoadResult LoadOnce(Runtime& runtime, const std::string& name, const ModelFiles&
   try {
     const ModelConfig config = ReadConfig(name, files, version.labels_file);
     labels_stamp = FileStamp(version.labels_file);
-    result.model = runtime.Load(name, files.model, config, stop);
+    std::shared_ptr<Model> model = runtime.Load(name, files.model, config, stop);
+    result.digest = FileDigest(files.model, stop);
+    result.model = std::move(model);
   } catch (const std::exception& error) {
     result.error = ValidUtf8(error.what());
   }

@@ -13,6 +13,7 @@ struct LoadResult {
   std::shared_ptr<Model> model;  // Null if it failed.
   std::string error;
   std::optional<FilesVersion> version;  // What it read, unless it never came back.
+  std::string digest;
 };
 
 // Reads a model's YAML and has the runtime load it, which may hang. Never throws.

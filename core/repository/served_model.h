@@ -19,6 +19,7 @@ struct ServedModel {
   std::string name;
   int64_t memory_bytes = 0;
   std::shared_ptr<StallRecord> stalls;  // Of this version of its files, across evictions.
+  std::string digest;
 };
 
 }  // namespace boxserve

@@ -31,6 +31,7 @@ using Detections = std::vector<Detection>;
 struct Found {
   Detections detections;   // By falling score, without labels.
   bool truncated = false;  // A limit on their number, the request's or the model's, was the end.
+  std::optional<MaskPrototypes> mask_prototypes;
 };
 
 }  // namespace boxserve

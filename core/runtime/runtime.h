@@ -48,10 +48,10 @@ class Model : public BatchTarget {
   virtual int64_t memory_bytes() const = 0;
 
   // The size at which the network sees an image of this size. Throws as Prepare would.
-  virtual Size NetworkSize(Size image) const = 0;
+  virtual Size NetworkSize(Size image, const DetectParams& params) const = 0;
 
   // The work that needs no device, done on a decoder's thread. Throws Error.
-  virtual Input Prepare(Image image) const = 0;
+  virtual Input Prepare(Image image, const DetectParams& params) const = 0;
 
   // Runs inputs of one shape. On a GPU it returns even if the GPU hangs; on the CPU it takes as
   // long as the model does. Throws Error: INTERNAL if one of the inputs may be the cause, and any

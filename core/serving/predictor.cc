@@ -81,8 +81,9 @@ Sample Predictor::SampleOf(Input input, const RunContext& context) const {
 }
 
 Input Predictor::Probe(unsigned seed, Size size) const {
-  Input input = family->Prepare(ProbeImageOf(seed, size));
-  input.params = ResolveParams({}, family->spec);
+  const DetectParams params = ResolveParams({}, family->spec);
+  Input input = family->Prepare(ProbeImageOf(seed, size), params);
+  input.params = params;
   return input;
 }
 

@@ -31,8 +31,12 @@ class TorchModel : public Model {
   std::vector<ReplicaInfo> Replicas() const override;
   std::vector<Fallback> Fallbacks() const override;
   int64_t memory_bytes() const override { return memory_bytes_; }
-  Size NetworkSize(Size image) const override { return family_->NetworkSize(image); }
-  Input Prepare(Image image) const override { return family_->Prepare(std::move(image)); }
+  Size NetworkSize(Size image, const DetectParams& params) const override {
+    return family_->NetworkSize(image, params);
+  }
+  Input Prepare(Image image, const DetectParams& params) const override {
+    return family_->Prepare(std::move(image), params);
+  }
   BatchResult Run(int device, Inputs inputs, const RunOptions& options) override;
 
  private:

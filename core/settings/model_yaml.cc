@@ -61,7 +61,8 @@ Scoring ScoringOf(const YAML::Node& value) {
   if (Word(value) == "objectness_times_class") return Scoring::kObjectnessTimesClass;
   if (Word(value) == "softmax") return Scoring::kSoftmax;
   if (Word(value) == "sigmoid") return Scoring::kSigmoid;
-  Expected("objectness or objectness_times_class for a YOLO, or softmax or sigmoid for a DETR", value);
+  Expected("objectness or objectness_times_class for a YOLO, or softmax or sigmoid for a DETR",
+           value);
 }
 
 Resize ResizeOf(const YAML::Node& value) {
@@ -74,8 +75,11 @@ Resize ResizeOf(const YAML::Node& value) {
 double ScaleOf(const YAML::Node& value) {
   const std::string text = value.IsScalar() ? value.Scalar() : "";
   const size_t slash = text.find('/');
-  const auto number = [](const std::string& part) { return ParseNumber<double>(Trim(part)).value_or(0); };
-  const double scale = number(text.substr(0, slash)) / (slash == text.npos ? 1 : number(text.substr(slash + 1)));
+  const auto number = [](const std::string& part) {
+    return ParseNumber<double>(Trim(part)).value_or(0);
+  };
+  const double scale =
+      number(text.substr(0, slash)) / (slash == text.npos ? 1 : number(text.substr(slash + 1)));
   if (scale > 0 && scale <= 1) return scale;
   Expected("what each byte is multiplied by, above 0 and at most 1, such as 1/255", value);
 }
@@ -126,6 +130,18 @@ std::vector<std::string> LabelsOf(const YAML::Node& value, const fs::path& folde
   return labels;
 }
 
+std::map<std::string, float> ScoresByLabel(const YAML::Node& value) {
+  if (!value.IsMap()) Expected("labels with their scores, such as {person: 0.5, car: 0.3}", value);
+  std::map<std::string, float> scores;
+  for (const auto& entry : value) {
+    const std::string label(Trim(entry.first.Scalar()));
+    const bool added = scores.emplace(label, Number(entry.second, 0.0F, 1.0F)).second;
+    if (!added)
+      throw Error(Code::kFailedPrecondition, "{} is given twice. Keep one.", Quoted(label));
+  }
+  return scores;
+}
+
 KeyReaders ReadersInto(ModelConfig& config, const fs::path& yaml, fs::path& labels_file) {
   using Value = const YAML::Node&;
   return {
@@ -142,6 +158,7 @@ KeyReaders ReadersInto(ModelConfig& config, const fs::path& yaml, fs::path& labe
       {"mean", [&](Value v) { config.mean = ForEachChannel(v, 0); }},
       {"std", [&](Value v) { config.deviation = ForEachChannel(v, 0.001F); }},
       {"min_score", [&](Value v) { config.min_score = Number(v, 0.0F, 1.0F); }},
+      {"label_min_scores", [&](Value v) { config.label_min_scores = ScoresByLabel(v); }},
       {"nms_iou", [&](Value v) { config.nms_iou = Number(v, 0.0F, 1.0F); }},
       {"max_detections", [&](Value v) { config.max_detections = Number(v, 1, 1'000'000); }},
       {"device", [&](Value v) { config.devices = DevicesOf(v); }},

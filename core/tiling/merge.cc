@@ -62,8 +62,8 @@ Sighting Place(Detection detection, const Window& window, size_t index, Size ima
 
 // Two sightings are compared only where both could see. Within one window the model's own NMS has
 // already decided, so whole objects there are never merged.
-bool SameObject(const Sighting& kept, const Sighting& other) {
-  if (kept.detection.class_id != other.detection.class_id) return false;
+bool SameObject(const Sighting& kept, const Sighting& other, bool across_classes) {
+  if (!across_classes && kept.detection.class_id != other.detection.class_id) return false;
   const Box view = Common(kept.view, other.view);
   const Box a = Common(kept.detection.box, view);
   const Box b = Common(other.detection.box, view);
@@ -106,7 +106,10 @@ void Join(Sighting& kept, const Sighting& piece, Size image) {
     turned = Enclosing(*turned, *piece.detection.oriented_box);
     kept.detection.box = HullWithin(*turned, image);
   }
-  kept.detection.score = std::max(kept.detection.score, piece.detection.score);
+  if (piece.detection.score > kept.detection.score) {
+    kept.detection.score = piece.detection.score;
+    kept.detection.class_id = piece.detection.class_id;
+  }
   if (kept.detection.mask && piece.detection.mask) {
     kept.detection.mask = Union(*kept.detection.mask, *piece.detection.mask);
   }
@@ -116,7 +119,8 @@ void Join(Sighting& kept, const Sighting& piece, Size image) {
 
 }  // namespace
 
-Merged MergeWindows(std::vector<WindowResult> results, Size image, int max_detections) {
+Merged MergeWindows(std::vector<WindowResult> results, Size image, int max_detections,
+                    bool across_classes) {
   std::vector<Sighting> sightings;
   for (size_t i = 0; i < results.size(); ++i) {
     for (Detection& detection : results[i].detections) {
@@ -131,7 +135,8 @@ Merged MergeWindows(std::vector<WindowResult> results, Size image, int max_detec
   std::vector<Sighting> kept;
   for (Sighting& sighting : sightings) {
     const auto match = [&] {
-      return std::ranges::find_if(kept, [&](const auto& k) { return SameObject(k, sighting); });
+      return std::ranges::find_if(
+          kept, [&](const auto& k) { return SameObject(k, sighting, across_classes); });
     };
     // A piece may be the link between two that were kept apart, so a joined one looks again.
     auto same = match();

@@ -19,7 +19,9 @@ struct Merged {
 };
 
 // One detection for each object, in the image's pixels, by falling score. An object that some
-// window saw whole keeps that box. One that every window cut is joined from its pieces.
-Merged MergeWindows(std::vector<WindowResult> results, Size image, int max_detections);
+// window saw whole keeps that box. One that every window cut is joined from its pieces. With
+// `across_classes`, windows that disagree on an object's class still make one of it.
+Merged MergeWindows(std::vector<WindowResult> results, Size image, int max_detections,
+                    bool across_classes = false);
 
 }  // namespace boxserve

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -33,13 +34,21 @@ struct Query {
   bool with_masks = false;
   bool tiling = false;
   int tile_size = 0;
+  std::optional<int> input_size;
+  std::vector<int> class_ids;
+  std::map<std::string, float> label_min_scores;
+  bool agnostic_nms = false;
 };
+
+enum class LabelFormat { kNone, kCoco, kYolo };
 
 struct DetectOptions {
   Target target;
   Query query;
   bool json = false;
   std::filesystem::path draw;
+  LabelFormat format = LabelFormat::kNone;
+  std::filesystem::path out;
 };
 
 struct BenchOptions {

@@ -12,6 +12,7 @@
 #include "server/cli/draw.h"
 #include "server/cli/image_files.h"
 #include "server/cli/json.h"
+#include "server/cli/label_files.h"
 #include "server/cli/table.h"
 #include "server/files.h"
 
@@ -130,8 +131,9 @@ void Complain(const std::string& file, std::string_view message) {
   fmt::print(stderr, "boxserve detect: {}: {}\n", Printable(file), Printable(message));
 }
 
-// Prints and draws one image's result. False if any of that failed.
-bool Report(Job& job, const DetectOptions& options, OutputNames& names, const ProgressBar& bar) {
+// Prints, draws and files one image's result. False if any of that failed. `labels` may be null.
+bool Report(Job& job, const DetectOptions& options, OutputNames& names, LabelFiles* labels,
+            const ProgressBar& bar) {
   const Reply& reply = job.Wait();
   const std::string file = job.file().path;
   bar.Hide();
@@ -142,12 +144,15 @@ bool Report(Job& job, const DetectOptions& options, OutputNames& names, const Pr
   }
 
   std::string drawn;
+  bool written = false;
   try {
+    if (labels != nullptr) labels->Add(job.file(), reply.response());
     if (!options.draw.empty()) {
       const std::filesystem::path output = names.Take(job.file());
       Draw(job.bytes(), reply.response(), output);
       drawn = output;
     }
+    written = true;
   } catch (const std::exception& error) {
     Complain(file, error.what());
   }
@@ -159,15 +164,25 @@ bool Report(Job& job, const DetectOptions& options, OutputNames& names, const Pr
   } else {
     fmt::print("{}", AsTable(file, reply.response(), drawn));
   }
-  return options.draw.empty() || !drawn.empty();
+  return written;
 }
 
 }  // namespace
 
 int Detect(const DetectOptions& options) {
+  if ((options.format == LabelFormat::kNone) != options.out.empty()) {
+    throw Error(Code::kInvalidArgument,
+                "--format and --out go together, as in --format yolo --out DIR.");
+  }
   const std::vector<ImageFile> files = FindImages(options.query.images, options.draw);
   OutputNames names(options.draw, files);
   const std::unique_ptr<Detector> detector = Detector::Open(options.target, options.query);
+  std::unique_ptr<LabelFiles> labels;
+  if (!options.out.empty()) {
+    const v1::Model model = detector->LoadedModel();
+    if (model.has_masks()) detector->AskForMasks();
+    labels = LabelFiles::Create(options.format, options.out, model);
+  }
 
   const ProgressBar bar(files.size());
   std::deque<Job> jobs;
@@ -177,10 +192,12 @@ int Detect(const DetectOptions& options) {
     while (jobs.size() < kImagesInFlight && done + jobs.size() < files.size()) {
       jobs.emplace_back(files[done + jobs.size()], *detector);
     }
-    if (!Report(jobs.front(), options, names, bar)) ++failures;
+    if (!Report(jobs.front(), options, names, labels.get(), bar)) ++failures;
     jobs.pop_front();
     if (std::fflush(stdout) != 0) throw Error(Code::kInternal, "Cannot write to standard output.");
   }
+  bar.Hide();
+  if (labels && failures < files.size()) labels->Finish();
   if (failures > 0 && files.size() > 1) {
     fmt::print(stderr, "boxserve detect: {} of {} failed.\n", failures, files.size());
   }

@@ -1,6 +1,7 @@
 #include "server/cli/detector.h"
 
 #include "core/base/text.h"
+#include "core/image/side_limits.h"
 #include "core/serving/torch_runtime.h"
 #include "server/pipeline.h"
 
@@ -42,6 +43,7 @@ bool NamesFile(const std::filesystem::path& model) {
 std::unique_ptr<Detector> Detector::Open(const Target& target, const Query& query) {
   EngineOptions engine = target.engine;
   engine.poll_interval = {};
+  engine.limits.max_input_size = kLongestInputSide;  // There is nobody else to leave room for.
   std::string model = ValidUtf8(query.model);
   if (!target.server && NamesFile(query.model)) {
     engine.models = query.model;
@@ -67,9 +69,28 @@ std::unique_ptr<Detector> Detector::Open(const Target& target, const Query& quer
   if (query.nms_iou) blank.set_nms_iou(*query.nms_iou);
   if (query.max_detections) blank.set_max_detections(*query.max_detections);
   for (const std::string& label : query.labels) blank.add_labels(ValidUtf8(label));
+  if (query.input_size) blank.set_input_size(*query.input_size);
+  blank.mutable_class_ids()->Assign(query.class_ids.begin(), query.class_ids.end());
+  for (const auto& [label, score] : query.label_min_scores)
+    (*blank.mutable_label_min_scores())[ValidUtf8(label)] = score;
+  blank.set_agnostic_nms(query.agnostic_nms);
   blank.set_with_masks(query.with_masks);
   if (query.tiling || query.tile_size > 0) blank.mutable_tiling()->set_tile_size(query.tile_size);
   return detector;
+}
+
+v1::Model Detector::LoadedModel() {
+  v1::Model model = GetModel(blank_.model());
+  if (!model.unloaded()) return model;
+  const auto request = std::make_shared<v1::DetectRequest>();
+  request->set_model(blank_.model());
+  v1::RawImage& image = *request->mutable_raw_image();
+  image.set_width(1);
+  image.set_height(1);
+  image.mutable_pixels()->resize(3);
+  const Reply reply = Send(*this, request).get();
+  if (reply.has_status()) throw Error(Code::kFailedPrecondition, "{}", reply.status().message());
+  return GetModel(blank_.model());
 }
 
 std::shared_ptr<const v1::DetectRequest> Detector::RequestFor(std::string image) const {

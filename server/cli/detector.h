@@ -21,6 +21,11 @@ class Detector {
   // The query's request for the bytes of an image file.
   std::shared_ptr<const v1::DetectRequest> RequestFor(std::string image) const;
 
+  // Describes the query's model, which a server that loads on demand is first made to load. Throws.
+  v1::Model LoadedModel();
+
+  void AskForMasks() { blank_.set_with_masks(true); }
+
   virtual v1::Model GetModel(const std::string& name) = 0;  // Throws.
 
   // Calls `done` exactly once, on any thread. Wait for that before destroying the detector.

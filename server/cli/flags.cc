@@ -4,8 +4,10 @@
 #include <memory>
 
 #include "core/base/log.h"
+#include "core/base/strings.h"
 #include "server/cli/commands.h"
 #include "server/cli/values.h"
+#include "server/http/origin.h"
 #include "server/serve.h"
 
 namespace boxserve::cli {
@@ -95,6 +97,8 @@ void AddLimitFlags(Command& command, ServeOptions& options) {
            "One request's image")
       .Add("--max-pixels", Pixels(limits.max_pixels), "One image, by its header")
       .Add("--max-tiles", Integer(limits.max_tiles, 1, 4096), "Tiles of one image")
+      .Add("--max-input-size", Integer(limits.max_input_size, 32, 16'384),
+           "The input_size that a request may ask for, beyond its model's own")
       .Add("--max-queue", Integer(limits.max_queue, 1, kMany), "Unanswered requests for each model")
       .Add("--max-requests-in-flight", Integer(limits.max_requests_in_flight, 1, kMany),
            "Unanswered requests in all")
@@ -133,6 +137,12 @@ void AddModelFlags(Command& command, EngineOptions& engine) {
 
 Command ServeCommand() {
   const auto options = std::make_shared<ServeOptions>();
+  const Value origins{"ORIGIN,...|*", "",
+                      [&origins = options->allowed_origins](const std::string& text) {
+                        for (const std::string_view item : Split(text, ','))
+                          origins.push_back(http::ParseOrigin(item));
+                      },
+                      Value::Count::kMany};
   Command command{"serve", "Serve every model in a folder"};
   AddModelFlags(command, options->engine);
   Group(command, "Network")
@@ -148,7 +158,8 @@ Command ServeCommand() {
            "Demand client certificates signed by this CA")
       .Add("--token-file", Path(options->token_file, "FILE"), "Demand this bearer token")
       .Add("--allowed-hosts", CommaList(options->allowed_hosts, "NAME,..."),
-           "Names that HTTP answers to, besides localhost and IP addresses");
+           "Names that HTTP answers to, besides localhost and IP addresses")
+      .Add("--allowed-origins", origins, "Other origins whose web pages may call the HTTP API");
   AddDeviceFlags(command, options->engine);
   AddLimitFlags(command, *options);
   Group(command, "Supervision")
@@ -174,17 +185,29 @@ void AddQueryFlags(Command& command, Query& query) {
   const auto number = [](std::optional<float>& setting) {
     return Value{"0..1", "", [&setting](const std::string& text) { setting = ParseFinite(text); }};
   };
-  const Value count{"N", "", [&query](const std::string& text) {
-                      query.max_detections = ParseInteger(text, 1, INT_MAX);
-                    }};
+  const auto count = [](std::optional<int>& setting) {
+    return Value{"N", "",
+                 [&setting](const std::string& text) { setting = ParseInteger(text, 1, INT_MAX); }};
+  };
+  const Value ids{"N,...", "",
+                  [&query](const std::string& text) { ParseIntegers(text, query.class_ids); },
+                  Value::Count::kMany};
+  const Value scores{
+      "LABEL:SCORE,...", "",
+      [&query](const std::string& text) { ParseLabelScores(text, query.label_min_scores); },
+      Value::Count::kMany};
   Group(command, "Request", Group::kCommandLine)
       .Add("images", Paths(query.images, "PATH"), "Images, or folders of them")
       .Add("--model", Text(query.model, "NAME|FILE"),
            "A model's name, or a model's file to run in this process")
       .Add("--min-score", number(query.min_score), "Keep detections that score above this")
+      .Add("--label-min-scores", scores, "In place of --min-score, for these labels")
       .Add("--nms-iou", number(query.nms_iou), "The overlap at which the weaker box is dropped")
-      .Add("--max-detections", count, "The most detections in an image")
+      .Add("--agnostic-nms", Present(query.agnostic_nms), "Drop it even if it is of another class")
+      .Add("--max-detections", count(query.max_detections), "The most detections in an image")
       .Add("--labels", CommaList(query.labels, "LABEL,..."), "Keep only these")
+      .Add("--class-ids", ids, "Keep only these classes, by number")
+      .Add("--input-size", count(query.input_size), "The side that the network sees the image at")
       .Add("--masks", Present(query.with_masks), "Ask a segmentation model for masks")
       .Add("--tiling", Present(query.tiling), "Also search overlapping tiles, for small objects")
       .Add("--tile-size", Integer(query.tile_size, 0, kMany),
@@ -235,7 +258,11 @@ Command DetectCommand() {
   Command command{"detect", "Find objects in images, through a server or in this process"};
   AddQueryFlags(command, options->query);
   Group(command, "Output", Group::kCommandLine)
-      .Add("--draw", Path(options->draw, "DIR"), "Write annotated images into this folder");
+      .Add("--draw", Path(options->draw, "DIR"), "Write annotated images into this folder")
+      .Add("--format",
+           Choice(options->format, {{"coco", LabelFormat::kCoco}, {"yolo", LabelFormat::kYolo}}),
+           "Write the results as a dataset's labels")
+      .Add("--out", Path(options->out, "DIR"), "The folder of that dataset");
   AddTargetFlags(command, options->target);
   return Finish(std::move(command), options, Detect);
 }

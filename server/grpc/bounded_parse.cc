@@ -4,7 +4,6 @@
 #include <google/protobuf/wire_format_lite.h>
 
 #include "core/base/error.h"
-#include "server/units.h"
 
 namespace boxserve {
 namespace {
@@ -27,12 +26,7 @@ class FieldCounter {
   bool Walk(const Descriptor& type) {
     for (uint32_t tag = input_.ReadTag(); tag != 0; tag = input_.ReadTag()) {
       ++fields_;
-      if (fields_ > kMostFields) {
-        throw Error(Code::kResourceExhausted,
-                    "The request has more than {} labels and other fields. Send fewer; with no "
-                    "labels, every class is kept.",
-                    kMostFields);
-      }
+      if (fields_ > kMostFields) throw TooManyFields();
       const bool whole = WalkValue(tag, type);
       if (!whole) return false;
     }
@@ -56,12 +50,21 @@ class FieldCounter {
     if (!input_.ReadVarintSizeAsInt(&length)) return false;
     const FieldDescriptor* field = type.FindFieldByNumber(WireFormatLite::GetTagFieldNumber(tag));
     if (field == nullptr || field->message_type() == nullptr) {
-      if (field != nullptr && field->type() == FieldDescriptor::TYPE_BYTES) image_bytes_ = length;
+      if (field != nullptr) CountIfImage(*field, length);
       return input_.Skip(length);
     }
     const auto [outer_limit, depth_left] = input_.IncrementRecursionDepthAndPushLimit(length);
     if (depth_left < 0 || !Walk(*field->message_type())) return false;
     return input_.DecrementRecursionDepthAndPopLimit(outer_limit);
+  }
+
+  void CountIfImage(const FieldDescriptor& field, int length) {
+    const bool is_bytes = field.type() == FieldDescriptor::TYPE_BYTES;
+    if (!field.is_repeated()) {
+      if (is_bytes) image_bytes_ = length;
+    } else if (is_bytes || field.type() == FieldDescriptor::TYPE_FLOAT) {
+      image_bytes_ += length;
+    }
   }
 
   CodedInputStream& input_;
@@ -76,11 +79,7 @@ void CheckFieldLimits(google::protobuf::io::ZeroCopyInputStream& bytes, const De
   FieldCounter counter(input);
   const bool well_formed = counter.Walk(type);
   if (!well_formed) throw Unparsable(type);
-  if (counter.bytes_besides_image() <= kMostBytesBesidesImage) return;
-  throw Error(Code::kResourceExhausted,
-              "The request has {} bytes besides its image, over the limit of {}. Send fewer "
-              "labels, shorter names and one image.",
-              counter.bytes_besides_image(), FormatBytes(kMostBytesBesidesImage));
+  CheckBytesBesidesImage(counter.bytes_besides_image());
 }
 
 void ParseChecked(google::protobuf::io::ZeroCopyInputStream& bytes,

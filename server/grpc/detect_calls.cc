@@ -88,8 +88,9 @@ Error ShuttingDown() {
 class DetectCall : public DetectReactor, public std::enable_shared_from_this<DetectCall> {
  public:
   DetectCall(grpc::CallbackServerContext& context, Pipeline& pipeline, OpenCalls& calls,
-             GrpcPort& port)
-      : context_(context),
+             GrpcPort& port, UnaryMethod* method)
+      : method_(method),
+        context_(context),
         pipeline_(pipeline),
         calls_(calls),
         image_call_(context, port),
@@ -115,8 +116,8 @@ class DetectCall : public DetectReactor, public std::enable_shared_from_this<Det
     if (!ok) return Refuse(NeverArrived());
     const bool first = Decide();
     if (!first) return;
-    Run(Unpack<v1::DetectRequest>(bytes_), pipeline_, call_,
-        [self = self_](Reply reply) { self->Answer(std::move(reply)); });
+    method_(bytes_, pipeline_, call_,
+            [self = self_](UnaryReply reply) { self->Answer(std::move(reply)); });
   }
 
   void OnCancel() override {
@@ -164,19 +165,21 @@ class DetectCall : public DetectReactor, public std::enable_shared_from_this<Det
 
   void Refuse(Error error) {
     const bool first = Decide();
-    if (first) Answer(ToProto(pipeline_.Refuse(call_, std::move(error))));
+    if (first) Answer(ToProto(pipeline_.Refuse(call_, std::move(error))).status());
   }
 
-  void Answer(Reply reply) {
-    reply_ = std::move(reply);
-    if (reply_.has_status()) return Finish(ToGrpc(reply_.status(), context_));
+  void Answer(UnaryReply reply) {
+    if (const auto* status = std::get_if<v1::Status>(&reply))
+      return Finish(ToGrpc(*status, context_));
+    reply_ = std::get<decltype(reply_)>(std::move(reply));
     {
       const std::lock_guard lock(mutex_);
       waiting_since_ = Clock::now();
     }
-    StartWriteAndFinish(&reply_.response(), grpc::WriteOptions(), grpc::Status::OK);
+    StartWriteAndFinish(reply_.get(), grpc::WriteOptions(), grpc::Status::OK);
   }
 
+  UnaryMethod* const method_;
   grpc::CallbackServerContext& context_;
   Pipeline& pipeline_;
   OpenCalls& calls_;
@@ -187,7 +190,7 @@ class DetectCall : public DetectReactor, public std::enable_shared_from_this<Det
   bool decided_ = false;
   std::optional<Clock::time_point> waiting_since_ = Clock::now();  // For the client.
   grpc::ByteBuffer bytes_;
-  Reply reply_;
+  std::unique_ptr<google::protobuf::Message> reply_;
 };
 
 class StreamCall : public StreamReactor,
@@ -278,9 +281,16 @@ class StreamCall : public StreamReactor,
 
 }  // namespace
 
-DetectReactor* StartDetect(grpc::CallbackServerContext& context, Pipeline& pipeline,
-                           OpenCalls& calls, GrpcPort& port) {
-  const auto call = std::make_shared<DetectCall>(context, pipeline, calls, port);
+void ServeDetect(grpc::ByteBuffer& bytes, Pipeline& pipeline, const Call& call, UnaryDone done) {
+  Run(Unpack<v1::DetectRequest>(bytes), pipeline, call, [done = std::move(done)](Reply reply) {
+    if (reply.has_status()) return done(reply.status());
+    done(std::unique_ptr<google::protobuf::Message>(reply.release_response()));
+  });
+}
+
+DetectReactor* StartUnary(grpc::CallbackServerContext& context, Pipeline& pipeline,
+                          OpenCalls& calls, GrpcPort& port, UnaryMethod* method) {
+  const auto call = std::make_shared<DetectCall>(context, pipeline, calls, port, method);
   call->Start();
   return call.get();
 }

@@ -13,12 +13,19 @@
 // caller is judged before its upload is taken, and a message that does not parse gets a real error.
 namespace boxserve {
 
-using DetectReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, v1::DetectResponse>;
+using DetectReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, google::protobuf::Message>;
 using StreamReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, Reply>;
 
+// Serves the one message of a call that takes images, and calls `done` once, on any thread.
+using UnaryReply = std::variant<v1::Status, std::unique_ptr<google::protobuf::Message>>;
+using UnaryDone = std::function<void(UnaryReply)>;
+using UnaryMethod = void(grpc::ByteBuffer& bytes, Pipeline& pipeline, const Call& call,
+                         UnaryDone done);
+UnaryMethod ServeDetect;
+
 // The reactors free themselves when their calls are done.
-DetectReactor* StartDetect(grpc::CallbackServerContext& context, Pipeline& pipeline,
-                           OpenCalls& calls, GrpcPort& port);
+DetectReactor* StartUnary(grpc::CallbackServerContext& context, Pipeline& pipeline,
+                          OpenCalls& calls, GrpcPort& port, UnaryMethod* method);
 StreamReactor* StartStream(grpc::CallbackServerContext& context, Pipeline& pipeline,
                            OpenCalls& streams, GrpcPort& port);
 

@@ -16,6 +16,7 @@
 #include "boxserve/v1/detection.grpc.pb.h"
 #include "core/base/log.h"
 #include "server/grpc/detect_calls.h"
+#include "server/inference/grpc_service.h"
 #include "server/log_queue.h"
 
 namespace boxserve {
@@ -60,8 +61,8 @@ class Service : public v1::DetectionService::CallbackService {
     // On the wire a unary call is a stream of one message. Served as such, gRPC leaves it to us
     // whether to read that message.
     MarkMethodStreamed(IndexOf("Detect"), nullptr);
-    AddStream<v1::DetectResponse>("Detect", [this, &port](auto* context) {
-      return StartDetect(*context, pipeline_, calls, port);
+    AddStream<google::protobuf::Message>("Detect", [this, &port](auto* context) {
+      return StartUnary(*context, pipeline_, calls, port, ServeDetect);
     });
     AddStream<Reply>("DetectStream", [this, &port](auto* context) {
       return StartStream(*context, pipeline_, streams, port);
@@ -175,7 +176,8 @@ struct GrpcServer::Impl {
         quota("boxserve"),
         gate(std::make_shared<UploadGate>(options.max_upload_bytes, options.client_timeout)),
         port(options.grpc, pipeline.credentials(), quota, gate, LargestMessage(options)),
-        service(pipeline, port) {
+        service(pipeline, port),
+        inference_service(inference::MakeGrpcService(pipeline, service.calls, port)) {
     quota.Resize(QuotaBytes(options)).SetMaxThreads(kMostThreads);
   }
 
@@ -184,6 +186,7 @@ struct GrpcServer::Impl {
   const std::shared_ptr<UploadGate> gate;
   GrpcPort port;
   Service service;
+  const std::unique_ptr<grpc::Service> inference_service;
   std::unique_ptr<grpc::experimental::PassiveListener> listener;
   std::unique_ptr<grpc::Server> server;
 };
@@ -198,6 +201,7 @@ GrpcServer::GrpcServer(Pipeline& pipeline) : impl_(std::make_unique<Impl>(pipeli
   builder.experimental().AddPassiveListener(grpc::InsecureServerCredentials(), impl_->listener);
   builder.SetResourceQuota(impl_->quota);
   builder.RegisterService(&impl_->service);
+  builder.RegisterService(impl_->inference_service.get());
   SetLimits(options, builder);
   SetConnectionRules(options, builder);
   impl_->server = builder.BuildAndStart();

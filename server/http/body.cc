@@ -91,6 +91,10 @@ class BodyReader {
 }  // namespace
 
 std::string ReadBody(const Request& request, const Pipeline& pipeline, UploadGate& gate) {
+  if (!request.header("Content-Encoding").empty()) {
+    throw Error(Code::kInvalidArgument,
+                "The body must not be under a Content-Encoding. Send it as it is.");
+  }
   if (auto error = pipeline.CheckSize(request.content_length)) throw std::move(*error);
   return BodyReader(request, pipeline, gate).Read();
 }

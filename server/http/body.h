@@ -9,7 +9,7 @@
 namespace boxserve::http {
 
 // The request's body. A large one waits for room at `gate`, for up to --client-timeout. Throws if
-// it is too large, too slow or broken off, or if no room came.
+// it is compressed, too large, too slow or broken off, or if no room came.
 std::string ReadBody(const Request& request, const Pipeline& pipeline, UploadGate& gate);
 
 }  // namespace boxserve::http

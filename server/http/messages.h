@@ -19,6 +19,7 @@ struct Request {
   std::string_view path;    // Percent-decoded, as is the query.
   const std::multimap<std::string, std::string>& query;
   uint64_t content_length = 0;  // 0 if it is not stated.
+  std::string_view content_type;
 
   std::function<std::string(const char* name)> header;  // Empty if it is absent.
   // Hands over the body of a POST piece by piece. A body that is not asked for is discarded.
@@ -32,6 +33,7 @@ struct Response {
   std::string content_type;
   std::string body;
   std::map<std::string, std::string> headers;
+  std::string error;  // A failure's message, for a protocol that has a form of its own for those.
 };
 
 // Runs on the connection's own thread, so it may block.

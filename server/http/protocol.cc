@@ -42,6 +42,7 @@ class Exchange : public httplib::Stream {
 
   Connection& connection;
   std::string path;
+  std::string content_type;
   size_t head_bytes = 0;
   bool head_parsed = false;
   bool in_step = false;  // The next byte on the connection starts a request.
@@ -53,6 +54,7 @@ thread_local Exchange* current_exchange = nullptr;
 void Fill(Response response, httplib::Response& out) {
   out.status = response.status;
   for (const auto& [name, value] : response.headers) out.set_header(name, value);
+  if (response.status == 204) return;
   out.set_content(std::move(response.body), response.content_type);
 }
 
@@ -62,8 +64,7 @@ void Handle(const Handler& handler, const httplib::Request& in, httplib::Respons
   Connection& connection = exchange.connection;
   exchange.in_step = true;
   const auto read_body = [&](const std::function<void(std::string_view)>& receive) {
-    // The library would take a form apart, and call receivers that we do not give it.
-    if (reader == nullptr || in.is_multipart_form_data()) return BodyEnd::kBrokenOff;
+    if (reader == nullptr) return BodyEnd::kBrokenOff;
     connection.BeginClientsTurn();
     const bool complete = (*reader)([&](const char* data, size_t size) {
       receive({data, size});
@@ -79,6 +80,7 @@ void Handle(const Handler& handler, const httplib::Request& in, httplib::Respons
                 .path = exchange.path,
                 .query = in.params,
                 .content_length = in.get_header_value_u64("Content-Length"),
+                .content_type = exchange.content_type,
                 .header = [&](const char* name) { return in.get_header_value(name); },
                 .read_body = read_body,
                 .stop_reading = [&] { connection.StopReading(); },
@@ -138,6 +140,9 @@ void Protocol::Serve(Connection& connection) {
     const auto on_head_parsed = [&](httplib::Request& in) {
       exchange.head_parsed = true;
       exchange.path = std::exchange(in.path, "/");
+      // The library would take a form apart as it arrives, and buffer some of it beyond our limits.
+      exchange.content_type = in.get_header_value("Content-Type");
+      in.headers.erase("Content-Type");
     };
     bool closed = false;
     current_exchange = &exchange;

@@ -59,6 +59,10 @@ const std::map<std::string, void (*)(Detect&, Text)> kParameters = {
     {"nms_iou", [](Detect& r, Text text) { r.nms_iou = Number(text); }},
     {"max_detections", [](Detect& r, Text text) { r.max_detections = Integer(text); }},
     {"labels", [](Detect& r, Text text) { r.labels.push_back(text); }},
+    {"class_ids", [](Detect& r, Text text) { ParseIntegers(text, r.class_ids); }},
+    {"label_min_scores", [](Detect& r, Text text) { ParseLabelScores(text, r.label_min_scores); }},
+    {"agnostic_nms", [](Detect& r, Text text) { r.agnostic_nms = ParseSwitch(text); }},
+    {"input_size", [](Detect& r, Text text) { r.input_size = Integer(text); }},
     {"with_masks", [](Detect& r, Text text) { r.with_masks = ParseSwitch(text); }},
     {"request_id", [](Detect& r, Text text) { r.id = text; }},
     {"tiling", SetTiling},
@@ -73,19 +77,20 @@ Error UnknownParameter(const std::string& name) {
   std::vector<std::string> known;
   known.reserve(kParameters.size());
   for (const auto& parameter : kParameters) known.push_back(parameter.first);
-  return Error(Code::kInvalidArgument, "There is no query parameter {}. {}The parameters are {}.",
+  return Error(Code::kInvalidArgument, "There is no parameter {}. {}The parameters are {}.",
                Quoted(name), DidYouMean(name, known), fmt::join(known, ", "));
 }
 
 }  // namespace
 
-boxserve::Request ParseQuery(const std::multimap<std::string, std::string>& query) {
+boxserve::Request ParseQuery(const Parameters& query) {
   Detect request{.image = EncodedImage{}};
   for (const auto& [name, value] : query) {
     const auto parameter = kParameters.find(name);
     if (parameter == kParameters.end()) throw UnknownParameter(name);
-    if (name != "labels" && query.count(name) > 1) {
-      throw Error(Code::kInvalidArgument, "The query gives {} more than once.", name);
+    const bool is_list = name == "labels" || name == "class_ids" || name == "label_min_scores";
+    if (!is_list && query.count(name) > 1) {
+      throw Error(Code::kInvalidArgument, "The request gives {} more than once.", name);
     }
     if (ValidUtf8(value) != value) throw Error(Code::kInvalidArgument, "{} is not UTF-8.", name);
     try {

@@ -7,8 +7,11 @@
 
 namespace boxserve::http {
 
-// The request that a query string describes. Its image has no bytes yet. Throws INVALID_ARGUMENT
-// for a parameter that is unknown, repeated or malformed.
-boxserve::Request ParseQuery(const std::multimap<std::string, std::string>& query);
+// A request's options as text, by name. A query, a form and JSON all come down to this.
+using Parameters = std::multimap<std::string, std::string>;
+
+// The request that they describe. Its image has no bytes yet. Throws INVALID_ARGUMENT for a
+// parameter that is unknown, repeated or malformed.
+boxserve::Request ParseQuery(const Parameters& query);
 
 }  // namespace boxserve::http

@@ -1,5 +1,7 @@
 #include "server/http/replies.h"
 
+#include "core/base/text.h"
+#include "server/pipeline.h"
 #include "server/translate.h"
 #include "server/units.h"
 
@@ -51,11 +53,19 @@ Response Json(const google::protobuf::Message& message) {
 Response Failure(const Error& error, std::string_view request_id) {
   Response response = Json(ToProto(error, request_id));
   response.status = HttpStatus(error);
+  response.error = ValidUtf8(error.what());
   const auto retry_after = std::chrono::ceil<std::chrono::seconds>(error.retry_after());
   if (retry_after.count() > 0) {
     response.headers["Retry-After"] = std::to_string(retry_after.count());
   }
   if (response.status == 401) response.headers["WWW-Authenticate"] = "Bearer";
+  return response;
+}
+
+Response RefuseDetection(Pipeline& pipeline, const Error& error, std::string_view request_id) {
+  const Outcome outcome = pipeline.Refuse({.protocol = "http"}, error, request_id);
+  Response response = Failure(error, outcome.request_id);
+  if (error.code() == Code::kDeadlineExceeded) response.status = 408;  // The client was slow.
   return response;
 }
 

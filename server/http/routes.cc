@@ -1,13 +1,14 @@
 #include "server/http/routes.h"
 
-#include <future>
-
 #include "core/base/text.h"
 #include "server/http/body.h"
-#include "server/http/origin.h"
-#include "server/http/query.h"
+#include "server/http/cors.h"
+#include "server/http/detect_body.h"
+#include "server/http/openapi.h"
 #include "server/http/replies.h"
 #include "server/http/router.h"
+#include "server/http/waiting.h"
+#include "server/inference/http_routes.h"
 #include "server/page/page.h"
 #include "server/pipeline.h"
 #include "server/translate.h"
@@ -18,7 +19,6 @@ namespace {
 // Beyond the engine's own limit, so that overload is answered and not hung up on.
 constexpr int kSpareConnections = 1024;
 constexpr int kMetricsConnections = 256;
-constexpr std::chrono::milliseconds kHangUpCheck{50};
 
 void ThrowIf(std::optional<Error> refusal) {
   if (refusal) throw std::move(*refusal);
@@ -43,14 +43,11 @@ Handler WithProbes(const Pipeline& pipeline, Handler otherwise) {
 
 class Api {
  public:
-  Api(const Address& address, Pipeline& pipeline, UploadGate& gate, int grpc_port)
-      : pipeline_(pipeline),
-        origin_(address.host, pipeline.options().allowed_hosts),
-        grpc_port_(grpc_port),
-        gate_(gate) {}
+  Api(OriginCheck origin, Pipeline& pipeline, UploadGate& gate, int grpc_port)
+      : pipeline_(pipeline), origin_(std::move(origin)), grpc_port_(grpc_port), gate_(gate) {}
 
   Response Answer(const Request& request) {
-    if (std::optional<Response> file = page::Find(request.path, grpc_port_)) {
+    if (std::optional<Response> file = PublicFile(request.path)) {
       CheckOrigin(origin_, request);
       return request.method == "GET" ? std::move(*file) : WrongMethod(request, "GET");
     }
@@ -59,14 +56,20 @@ class Api {
       CheckOrigin(origin_, request);
       ThrowIf(pipeline_.CheckToken(request.header("Authorization")));
     } catch (const Error& error) {
-      const bool is_detection = request.method == "POST" && request.path == kDetectPath;
-      return is_detection ? Refuse(request, error) : Failure(error);
+      const bool is_detection = request.method == "POST" && (request.path == kDetectPath ||
+                                                             inference::IsInferPath(request.path));
+      return is_detection ? Refuse(request.query, error) : Failure(error);
     }
     return router_(request);
   }
 
  private:
   static constexpr std::string_view kDetectPath = "/v1/detect";
+
+  std::optional<Response> PublicFile(std::string_view path) const {
+    if (path == "/openapi.json") return Response{200, "application/json", OpenApiDescription()};
+    return page::Find(path, grpc_port_);
+  }
 
   std::vector<Route> Routes() {
     return {
@@ -99,56 +102,31 @@ class Api {
   }
 
   Response Detect(const Request& request) {
-    boxserve::Request detection;
-    std::string image;
+    Parameters parameters = request.query;
+    std::optional<OwnedRequest> detection;
     try {
-      detection = ParseQuery(request.query);
-      RequireBareImage(request);
-      image = ReadBody(request, pipeline_, gate_);
+      detection =
+          ReadDetection(request.content_type, ReadBody(request, pipeline_, gate_), parameters);
     } catch (const Error& error) {
-      return Refuse(request, error);
+      return Refuse(parameters, error);
     }
-    const Outcome outcome = RunUnlessClientGoes(request, std::move(detection), std::move(image));
+    const auto outcome = Await<Outcome>(request, [&](const Call& call, Engine::Callback done) {
+      pipeline_.Detect(std::move(*detection), call, std::move(done));
+    });
     const auto* error = std::get_if<Error>(&outcome.result);
     return error ? Failure(*error, outcome.request_id) : Json(ToProto(outcome).response());
   }
 
-  static void RequireBareImage(const Request& request) {
-    const bool is_form = request.header("Content-Type").starts_with("multipart/");
-    if (!is_form && request.header("Content-Encoding").empty()) return;
-    throw Error(Code::kInvalidArgument,
-                "The body must be the image itself, not a form and not under a Content-Encoding. "
-                "With curl, use --data-binary @FILE.");
-  }
-
-  Outcome RunUnlessClientGoes(const Request& request, boxserve::Request detection,
-                              std::string image) {
-    const Call call{.protocol = "http"};
-    const auto promise = std::make_shared<std::promise<Outcome>>();
-    std::future<Outcome> outcome = promise->get_future();
-    pipeline_.Detect({std::move(detection), std::move(image)}, call,
-                     [promise](Outcome done) { promise->set_value(std::move(done)); });
-    while (outcome.wait_for(kHangUpCheck) == std::future_status::timeout) {
-      if (request.client_has_gone()) *call.cancelled = true;
-    }
-    return outcome.get();
-  }
-
-  // For a detection request that does not reach the engine.
-  Response Refuse(const Request& request, const Error& error) {
-    const auto id = request.query.find("request_id");
-    const Outcome outcome =
-        pipeline_.Refuse({.protocol = "http"}, error, id == request.query.end() ? "" : id->second);
-    Response response = Failure(error, outcome.request_id);
-    if (error.code() == Code::kDeadlineExceeded) response.status = 408;  // The client was slow.
-    return response;
+  Response Refuse(const Parameters& parameters, const Error& error) {
+    const auto id = parameters.find("request_id");
+    return RefuseDetection(pipeline_, error, id == parameters.end() ? "" : id->second);
   }
 
   Pipeline& pipeline_;
   const OriginCheck origin_;
   const int grpc_port_;
-  const Handler router_ = MakeRouter(Routes(), NotFound);
   UploadGate& gate_;
+  const Handler router_ = MakeRouter(Routes(), inference::WithRoutes(pipeline_, gate_, NotFound));
 };
 
 }  // namespace
@@ -156,7 +134,10 @@ class Api {
 std::unique_ptr<Listener> ListenForApi(const Address& address, Pipeline& pipeline, UploadGate& gate,
                                        int grpc_port) {
   const ServeOptions& options = pipeline.options();
-  const auto api = std::make_shared<Api>(address, pipeline, gate, grpc_port);
+  const OriginCheck origin(address.host, options.allowed_hosts, options.allowed_origins);
+  const auto api = std::make_shared<Api>(origin, pipeline, gate, grpc_port);
+  const Handler answer = inference::WithProbesAndErrors(
+      pipeline, [api](const Request& request) { return api->Answer(request); });
   return std::make_unique<Listener>(
       Listener::Options{
           .address = address,
@@ -164,7 +145,7 @@ std::unique_ptr<Listener> ListenForApi(const Address& address, Pipeline& pipelin
           .max_connections = options.engine.limits.max_requests_in_flight + kSpareConnections,
           .client_timeout = options.client_timeout,
           .tls = [&pipeline] { return pipeline.credentials().tls(); }},
-      WithProbes(pipeline, [api](const Request& request) { return api->Answer(request); }));
+      WithCors(origin, WithProbes(pipeline, answer)));
 }
 
 std::unique_ptr<Listener> ListenForMetrics(const Address& address, const Pipeline& pipeline,

@@ -15,7 +15,7 @@ class UploadGate;
 // the gate must outlive the listeners.
 namespace boxserve::http {
 
-// /v1/detect, /v1/models and /v1/devices, behind TLS and the token, and the page at /.
+// /v1 and /v2, behind TLS and the token; the page at /, and /openapi.json.
 std::unique_ptr<Listener> ListenForApi(const Address& address, Pipeline& pipeline, UploadGate& gate,
                                        int grpc_port);
 

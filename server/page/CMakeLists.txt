@@ -1,6 +1,7 @@
 file(GLOB page_files CONFIGURE_DEPENDS *.html *.css *.js *.svg)
 add_custom_command(OUTPUT files.cc
-  COMMAND ${CMAKE_COMMAND} "-DFILES=${page_files}" -DOUTPUT=files.cc -P ${CMAKE_CURRENT_SOURCE_DIR}/embed.cmake
+  COMMAND ${CMAKE_COMMAND} "-DFILES=${page_files}" -DOUTPUT=files.cc -DHEADER=server/page/files.h
+          -DFUNCTION=boxserve::page::Files -P ${CMAKE_CURRENT_SOURCE_DIR}/embed.cmake
   DEPENDS ${page_files} embed.cmake
   COMMENT "Embedding the page"
   VERBATIM)

@@ -42,9 +42,17 @@ async function call(path, options = {}) {
   throw new ApiError(message, reply.status);
 }
 
+// A list repeats its name, and so does a map, with LABEL:SCORE for each entry.
+function queryValues(value) {
+  if (Array.isArray(value)) return value;
+  return typeof value === "object" ? Object.entries(value).map((entry) => entry.join(":")) : [value];
+}
+
 /** `options` has the names of DetectRequest's fields. */
 export function detectPath(options) {
-  const pairs = Object.entries(options).map(([name, value]) => `${name}=${encodeURIComponent(value)}`);
+  const pairs = Object.entries(options).flatMap(([name, value]) =>
+    queryValues(value).map((each) => `${name}=${encodeURIComponent(each)}`),
+  );
   return `v1/detect?${pairs.join("&")}`;
 }
 

@@ -1,4 +1,4 @@
-# Writes OUTPUT, a C++ file that defines files.h's Files() as the contents of FILES.
+# Writes OUTPUT, a C++ file that defines FUNCTION, which HEADER declares, as the contents of FILES.
 set(entries "")
 foreach(path IN LISTS FILES)
   cmake_path(GET path FILENAME name)
@@ -8,10 +8,10 @@ foreach(path IN LISTS FILES)
   string(APPEND entries "    {\"${name}\", {\"${bytes}\", ${size}}},\n")
 endforeach()
 
-file(WRITE "${OUTPUT}" "#include \"server/page/files.h\"
+file(WRITE "${OUTPUT}" "#include \"${HEADER}\"
 
-std::span<const boxserve::page::File> boxserve::page::Files() {
-  static constexpr File kFiles[] = {
+std::span<const boxserve::page::File> ${FUNCTION}() {
+  static constexpr boxserve::page::File kFiles[] = {
 ${entries}  };
   return kFiles;
 }

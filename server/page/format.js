@@ -8,7 +8,12 @@ const COLOURS = [
   "#4fe0e6", "#ff9ad5", "#b5e655", "#ffa552", "#9fb0ff", "#e8d9a8",
 ];
 
-export const colourOf = (detection) => COLOURS[detection.classId % COLOURS.length];
+// Masks of one class would merge into one area, so each has its own. The golden angle keeps any
+// number of hues apart.
+export const withColour = (detection, index) => ({
+  ...detection,
+  colour: detection.mask ? `hsl(${(150 + index * 137.5) % 360} 85% 66%)` : COLOURS[detection.classId % COLOURS.length],
+});
 
 export const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 

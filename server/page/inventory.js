@@ -38,6 +38,7 @@ function modelFacts(model) {
     ["Input", joined(inputSize(model) || "sized by the shorter side", !model.dynamicSize && "fixed")],
     ["Gives", joined(model.hasOrientedBoxes ? "oriented boxes" : "boxes", model.keypointCount > 0 && plural(model.keypointCount, "landmark"), model.hasMasks && "masks")],
     ["Defaults", joined(`score ${model.minScore}`, model.nmsIou !== undefined && `IoU ${model.nmsIou}`, `at most ${model.maxDetections}`)],
+    ["SHA-256", model.modelDigest.slice(0, 12)],
     ["Runs on", html("div", {}, ...replicas)],
   ];
 }

@@ -102,7 +102,10 @@ onFile(async (file) => {
 
 onOptionsChange((id) => {
   // What a higher threshold leaves is already known, so the boxes follow the slider at once.
-  if (id === "min-score" && response) showResults(response, currentOptions().min_score);
+  if (id === "min-score" && response) {
+    const { min_score: usual, label_min_scores: own = {} } = currentOptions();
+    showResults(response, ({ label, score }) => score > (Object.hasOwn(own, label) ? own[label] : usual));
+  }
   detect(byId(id).type === "range" ? SETTLE_MS : 0);
 });
 

@@ -1,7 +1,8 @@
 // Shows a DetectResponse: on the image, as a list, and how it was run.
 
 import { byId, html } from "./dom.js";
-import { colourOf, fallbackNote, joined, plural } from "./format.js";
+import { fallbackNote, joined, plural, withColour } from "./format.js";
+import { chosenLabel, toggleLabel } from "./options.js";
 import { degrees, rectangleOf } from "./rectangle.js";
 import * as stage from "./stage.js";
 
@@ -15,6 +16,7 @@ const STAGES = [
 
 const list = byId("detections");
 let chosen = -1;
+let shown = null;
 
 const milliseconds = (value) => `${value.toFixed(1)} ms`;
 
@@ -23,9 +25,11 @@ export function clearResults() {
   stage.clearDetections();
 }
 
-/** Shows the detections that score above `minScore`. */
-export function showResults(response, minScore = -1) {
-  const detections = response.detections.filter(({ score }) => score > minScore);
+/** Shows the detections that `keeps` accepts. */
+export function showResults(response, keeps = () => true) {
+  shown = { ...response, detections: response.detections.filter(keeps) };
+  const detections = shown.detections.map(withColour);
+  showCounts(detections);
   byId("found").hidden = byId("execution").hidden = false;
   byId("count").textContent = detections.length ? plural(detections.length, "detection") : "Nothing found";
   list.hidden = detections.length === 0;
@@ -35,12 +39,34 @@ export function showResults(response, minScore = -1) {
   showExecution(response.execution);
 }
 
+function showCounts(detections) {
+  const counts = new Map();
+  for (const { label } of detections) counts.set(label, (counts.get(label) ?? 0) + 1);
+  const hadFocus = byId("classes").contains(document.activeElement);
+  byId("classes").replaceChildren(
+    ...[...counts]
+      .toSorted((a, b) => b[1] - a[1])
+      .map(([label, count]) => {
+        const button = html("button", { "aria-pressed": label === chosenLabel() }, `${count} ${label}`);
+        button.addEventListener("click", () => toggleLabel(label));
+        return button;
+      }),
+  );
+  if (hadFocus) byId("classes").firstChild?.focus();
+}
+
+byId("download").addEventListener("click", () => {
+  const href = URL.createObjectURL(new Blob([JSON.stringify(shown)], { type: "application/json" }));
+  html("a", { href, download: `${byId("file-name").textContent.replace(/\.\w+$/, "")}.json` }).click();
+  URL.revokeObjectURL(href);
+});
+
 function rowOf(detection, index) {
   const { width, height, angle } = rectangleOf(detection);
   const turn = detection.orientedBox ? `, ${Math.round(degrees(angle))}°` : "";
   return html(
     "li",
-    { id: `detection-${index}`, role: "option", "--colour": colourOf(detection) },
+    { id: `detection-${index}`, role: "option", "--colour": detection.colour },
     html("span", { class: "label" }, detection.label),
     html("span", { class: "hint" }, `${Math.round(width)} × ${Math.round(height)}${turn}`),
     html("span", { class: "score" }, detection.score.toFixed(2)),

@@ -1,7 +1,7 @@
 // Draws the image and what was found in it. Shapes keep the server's coordinates.
 
 import { byId, html, svg } from "./dom.js";
-import { colourOf, plural } from "./format.js";
+import { plural } from "./format.js";
 import { contextFor, paint } from "./image.js";
 import { degrees, rectangleOf, topCorner } from "./rectangle.js";
 
@@ -73,7 +73,7 @@ function draw(detections) {
   drawn = detections.map((detection) => ({
     detection,
     shape: shapeOf(detection),
-    tag: html("span", { "--colour": colourOf(detection) }, `${detection.label} ${detection.score.toFixed(2)}`),
+    tag: html("span", { "--colour": detection.colour }, `${detection.label} ${detection.score.toFixed(2)}`),
   }));
   highlighted = -1;
   byId("shapes").replaceChildren(...stacked(drawn).map(({ shape }) => shape));
@@ -93,7 +93,7 @@ function shapeOf(detection) {
     .join("");
   return svg(
     "g",
-    { "--colour": colourOf(detection) },
+    { "--colour": detection.colour },
     svg("rect", { x, y, width, height, ...turn }),
     d && svg("path", { d, class: "rim" }),
     d && svg("path", { d, class: "landmarks" }),
@@ -118,7 +118,7 @@ function drawMasks(items) {
       }
       at = end;
     });
-    context.fillStyle = colourOf(detection);
+    context.fillStyle = detection.colour;
     context.fill();
   }
 }

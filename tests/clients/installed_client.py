@@ -54,4 +54,7 @@ if importlib.util.find_spec("supervision"):
         "area": int(converted.area.sum()),
         "none": len(found[:0].to_supervision()),
     }
+    faces = boxserve.Client(http_address).detect(picture, model="bbox/faces")
+    points = supervision.KeyPoints.from_detections(faces.to_supervision())
+    report["keypoints"] = np.dstack([points.xy, points.keypoint_confidence]).tolist()
 print(json.dumps(report))

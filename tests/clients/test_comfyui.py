@@ -132,6 +132,38 @@ def test_both_nodes_tile_on_request(server, online, nodes, choice, tiling):
     assert len(crops) == len(detector.detect(image, 0.5, 0, 1.0)[1]) == len(tiled)
 
 
+@pytest.mark.parametrize(
+    ("inputs", "options"),
+    [
+        ({"input_size": 480}, {"input_size": 480}),
+        ({"class_ids": " 0, 2,"}, {"class_ids": [0, 2]}),
+        ({"label_min_scores": "car: 0.2, dog:0.9"}, {"label_min_scores": {"car": 0.2, "dog": 0.9}}),
+        ({"agnostic_nms": True, "tiling": "auto"}, {"agnostic_nms": True, "tiling": True}),
+    ],
+    ids=str,
+)
+def test_both_nodes_pass_their_optional_inputs_on(server, online, nodes, inputs, options):
+    pixels = picture(1, 640, 480)
+    image, inputs = torch.from_numpy(pixels)[None] / 255, {"model": "bbox/things", **inputs}
+    found = server.client().detect(pixels, min_score=0.3, **options)
+    assert (
+        0
+        < len(found)
+        != len(server.client().detect(pixels, min_score=0.3, tiling="tiling" in options))
+    )
+    crops = run_node(
+        nodes, "BoxserveDetect", image=image, threshold=0.3, max_detections=300, **inputs
+    )[1]
+    detector, _ = run_node(nodes, "BoxserveDetectorProvider", **inputs)
+    assert len(crops) == len(detector.detect(image, 0.3, 0, 1.0, drop_size=0)[1]) == len(found)
+
+
+@pytest.mark.parametrize("name", ["class_ids", "label_min_scores"])
+def test_a_text_that_cannot_be_read_is_named(online, nodes, name):
+    with pytest.raises(ValueError, match=f"{name} must be"):
+        run_node(nodes, "BoxserveDetectorProvider", model="bbox/things", **{name: "car"})
+
+
 def test_nodes_fed_by_no_crops_are_skipped(online, nodes, monkeypatch):
     graph = types.SimpleNamespace(ExecutionBlocker=lambda message: ("blocked", message))
     monkeypatch.setitem(sys.modules, "comfy_execution.graph", graph)

@@ -49,6 +49,14 @@ def grpcurl(_):
     return [EXAMPLES / "grpcurl/detect.sh"], read_json
 
 
+def go(folder):
+    if not all(map(shutil.which, ("go", "protoc-gen-go", "protoc-gen-go-grpc"))):
+        reason = "needs Go's gRPC: see docs/other-languages.md"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    succeed(EXAMPLES / "go/build.sh", folder)
+    return [folder / "detect"], read_table
+
+
 def ruby(folder):
     if not shutil.which("ruby") or run("ruby", "-rgrpc", "-e", "").returncode != 0:
         reason = "needs Ruby's gRPC: apt-get install ruby-grpc ruby-grpc-tools"
@@ -57,7 +65,7 @@ def ruby(folder):
     return ["ruby", "-I", folder, EXAMPLES / "ruby/detect.rb"], read_table
 
 
-@pytest.mark.parametrize("build", [cpp, grpcurl, ruby])
+@pytest.mark.parametrize("build", [cpp, go, grpcurl, ruby])
 def test_an_example_prints_the_detections_or_the_servers_complaint(server, build, tmp_path):
     command, read = build(tmp_path)
     image = tmp_path / "a picture.png"

@@ -89,6 +89,10 @@ def test_the_installed_client_works(server, wheel, tmp_path, python, packages):
     if "supervision" in packages:
         expected = {"labels": found.labels, "area": found.masks.sum(), "none": 0}
         assert report["supervision"] == expected
+        keypoints = server.client().detect(pixels, model="bbox/faces").keypoints
+        placed = keypoints[..., :2].any(axis=2)  # supervision takes (0, 0) for padding.
+        assert placed.sum() > 50
+        np.testing.assert_array_equal(np.float32(report["keypoints"])[placed], keypoints[placed])
     else:
         assert f"protobuf=={report['versions']['protobuf']}" in OLDEST
     assert "yolo11n" in run(venv / "bin/boxserve-models", "list")

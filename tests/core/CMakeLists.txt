@@ -1,4 +1,5 @@
 find_package(fmt REQUIRED)
+find_package(OpenSSL REQUIRED)
 find_package(yaml-cpp REQUIRED)
 
 add_subdirectory(devices)
@@ -12,7 +13,7 @@ boxserve_sources_of(engine_sources
 set(cases engine/engine_test.cc engine/on_demand_test.cc engine/reload_test.cc engine/stall_test.cc
   scheduling/batcher_test.cc)
 boxserve_test(engine_test SANITIZE thread SOURCES ${cases} ${engine_sources}
-  LIBRARIES boxserve_settings boxserve_image)
+  LIBRARIES boxserve_settings boxserve_image OpenSSL::Crypto)
 boxserve_compile_together(engine_test engine ${engine_sources})
 boxserve_compile_together(engine_test cases ${cases})
 

@@ -35,7 +35,8 @@ EXCUSED = {
     ("docs/other-languages.md", "example-cpp"): (
         "tests/clients/test_examples.py builds and runs it, and one compilation is enough"
     ),
-    ("docs/other-languages.md", "apt-get"): "it needs sudo; see tests/clients/test_examples.py",
+    ("docs/other-languages.md", "golang-go"): "it needs sudo; see tests/clients/test_examples.py",
+    ("docs/other-languages.md", "ruby-grpc"): "it needs sudo; see tests/clients/test_examples.py",
     ("docs/page.md", "pytest"): "it is a test command",
     ("docs/python.md", "pip install"): f"{_INSTALLS}; see tests/clients/test_wheel.py",
 }

@@ -1,5 +1,6 @@
 """A ComfyUI models/ultralytics folder is exported, or served, as a whole."""
 
+import hashlib
 import os
 import shutil
 import sys
@@ -40,13 +41,17 @@ def test_one_bad_file_loses_nothing_and_only_changes_are_redone(models, comfyui,
     assert tree(out) == ["bbox/face.torchscript", "segm/person.torchscript"]
     assert tree(comfyui) == before
 
-    inodes = [(out / name).stat().st_ino for name in tree(out)]
+    names, replaced = tree(out), (out / "bbox/face.torchscript").read_bytes()
+    inodes = [(out / name).stat().st_ino for name in names]
     saved["model"].names = {0: "retrained"}
     torch.save(saved, comfyui / "bbox/face.pt")
-    models("export", comfyui, "--to", out, "--size=160")
-    face, person = [(out / name).stat().st_ino for name in tree(out)]
+    _, said = models("export", comfyui, "--to", out, "--size=160")
+    face, person = [(out / name).stat().st_ino for name in names]
     assert face != inodes[0]
     assert person == inodes[1]
+    kept = f"bbox/.face.{hashlib.sha256(replaced).hexdigest()[:12]}.torchscript"
+    assert tree(out) == [kept, *names] and kept in said
+    assert (out / kept).read_bytes() == replaced
 
 
 def test_a_folder_without_checkpoints_says_so(models, tmp_path):

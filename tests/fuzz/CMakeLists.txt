@@ -1,4 +1,8 @@
+find_package(absl CONFIG REQUIRED)
+
 set(request_sources request_fuzzer.cc ${BOXSERVE_ROOT}server/grpc/bounded_parse.cc
+  ${BOXSERVE_ROOT}server/http/detect_body.cc ${BOXSERVE_ROOT}server/http/form.cc
+  ${BOXSERVE_ROOT}server/http/json_body.cc
   ${BOXSERVE_ROOT}server/http/query.cc ${BOXSERVE_ROOT}server/translate.cc ${BOXSERVE_ROOT}server/units.cc)
 
 if(BOXSERVE_FUZZ)
@@ -6,10 +10,12 @@ if(BOXSERVE_FUZZ)
   add_executable(image_fuzzer image_fuzzer.cc)
   target_link_libraries(image_fuzzer PRIVATE boxserve_image boxserve_base -fsanitize=fuzzer)
   add_executable(request_fuzzer ${request_sources})
-  target_link_libraries(request_fuzzer PRIVATE boxserve_engine boxserve_proto -fsanitize=fuzzer)
+  target_link_libraries(request_fuzzer PRIVATE boxserve_engine boxserve_proto absl::strings -fsanitize=fuzzer)
 else()
   # The ordinary build replays the corpus through the same code. image_test does so for images.
   boxserve_test(request_corpus_test SOURCES request_corpus_test.cc ${request_sources}
-    LIBRARIES boxserve_engine boxserve_proto)
+    LIBRARIES boxserve_engine boxserve_proto absl::strings)
+  boxserve_compile_together(request_corpus_test all request_corpus_test.cc ${request_sources})
+  target_compile_options(request_corpus_test PRIVATE -Wno-subobject-linkage)
   set_tests_properties(request_corpus_test PROPERTIES WORKING_DIRECTORY ${BOXSERVE_ROOT})
 endif()

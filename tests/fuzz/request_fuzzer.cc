@@ -1,5 +1,6 @@
 // Any request gets exactly one reply that can be sent, and none is the server's own error. An input
-// is a DetectRequest as gRPC carries it, or "?", an HTTP query, a newline and a body.
+// is a DetectRequest as gRPC carries it, or "?", an HTTP query, a newline and a body. A body
+// that starts with "--" is a form whose boundary is "x".
 #include "tests/fuzz/request_fuzzer.h"
 
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
@@ -10,7 +11,7 @@
 #include "core/base/log.h"
 #include "core/engine/engine.h"
 #include "server/grpc/bounded_parse.h"
-#include "server/http/query.h"
+#include "server/http/detect_body.h"
 #include "server/translate.h"
 #include "tests/fuzz/fuzzer.h"
 #include "tests/support/fake_runtime.h"
@@ -53,7 +54,8 @@ OwnedRequest FromHttp(std::string_view input) {
     const std::string_view key = Take(value, '=');
     query.emplace(key, value);
   }
-  return {http::ParseQuery(query), std::string(input)};
+  const char* type = input.starts_with("--") ? "multipart/form-data; boundary=x" : "";
+  return http::ReadDetection(type, std::string(input), query);
 }
 
 OwnedRequest FromGrpc(std::string_view input) {

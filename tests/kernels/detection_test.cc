@@ -194,6 +194,8 @@ class YoloTest : public BackendTest {
     const std::vector<float> min_scores{0.6F, 0.0F, 0.3F};
     const std::vector<NmsRule> rules{{0.7F, kMaxKept}, {0.3F, kMaxKept}, {0.5F, 5}};
     const std::vector<uint8_t> wanted{1, 1, 1, 1, 0, 1, 0, 1, 1, 1, 1, 0};
+    const std::vector<float> class_min_scores{0, 0.9F, 0, 0, 0, 0, 0, 0.7F, 0, 0, 0, 0};
+    const std::vector<uint8_t> agnostic{1, 0, 0};
     YoloArgs args{.dtype = dtype,
                   .image_stride = int64_t{anchors} * channels,
                   .anchor_stride = has_objectness ? channels : 1,
@@ -206,7 +208,9 @@ class YoloTest : public BackendTest {
                   .min_scores = min_scores.data(),
                   .rules = rules.data(),
                   .wanted = wanted.data(),
-                  .max_kept = kMaxKept};
+                  .max_kept = kMaxKept,
+                  .class_min_scores = class_min_scores.data(),
+                  .agnostic = agnostic.data()};
     std::vector<float> values = Uniform(3 * args.image_stride, 0, 1);
     const auto at = [&](int image, int64_t anchor, int channel) -> float& {
       return values[image * args.image_stride + anchor * args.anchor_stride +
@@ -225,6 +229,7 @@ class YoloTest : public BackendTest {
     size_t compared = 0;
     for (int image = 0; image < 3; ++image) {
       Items items;
+      std::vector<float> classes;
       for (int a = 0; a < anchors; ++a) {
         const float x = at(image, a, 0), y = at(image, a, 1);
         const float w = at(image, a, 2), h = at(image, a, 3);
@@ -234,7 +239,11 @@ class YoloTest : public BackendTest {
               at(image, a, first_class + c) * (has_objectness ? at(image, a, 4) : 1);
           if (score > item.score) std::tie(item.score, item.group) = std::pair(score, c);
         }
-        if (item.score <= min_scores[image] || wanted[image * kClasses + item.group] == 0) {
+        const int64_t of_class = image * kClasses + item.group;
+        classes.push_back(static_cast<float>(item.group));
+        if (agnostic[image] != 0) item.group = 0;
+        if (item.score <= std::max(min_scores[image], class_min_scores[of_class]) ||
+            wanted[of_class] == 0) {
           item.group = -1;
         }
         items.push_back(item);
@@ -243,9 +252,8 @@ class YoloTest : public BackendTest {
       for (const int64_t a :
            oracle::Nms(items, rules[image].iou_threshold, rules[image].max_kept)) {
         const oracle::Item& item = items[a];
-        expected.insert(expected.end(), {item.x1, item.y1, item.x2, item.y2, item.score,
-                                         static_cast<float>(item.group), at(image, a, channels - 2),
-                                         at(image, a, channels - 1)});
+        expected.insert(expected.end(), {item.x1, item.y1, item.x2, item.y2, item.score, classes[a],
+                                         at(image, a, channels - 2), at(image, a, channels - 1)});
         ++compared;
       }
       const float* first = rows.data() + image * kMaxKept * (6 + kExtras);

@@ -71,7 +71,9 @@ class FakeRuntime : public Runtime {
     std::vector<Fallback> Fallbacks() const override { return {}; }
 
     int64_t memory_bytes() const override { return kModelBytes; }
-    Size NetworkSize(Size image) const override { return options_.network_size.value_or(image); }
+    Size NetworkSize(Size image, const DetectParams& /*params*/) const override {
+      return options_.network_size.value_or(image);
+    }
 
     // Only the first device takes work, so that reaching another shows a pinned replay.
     std::vector<Capacity> Capacities() const override {
@@ -80,7 +82,7 @@ class FakeRuntime : public Runtime {
       return capacities;
     }
 
-    Input Prepare(Image image) const override {
+    Input Prepare(Image image, const DetectParams& /*params*/) const override {
       return {.image = image, .original = image.size, .shape = image.size};
     }
 

@@ -32,7 +32,7 @@ void CellFamily::DecodeInPlace(const at::Tensor& head, Size input) const {
 Detections CellFamily::ToDetections(const at::Tensor& rows, const Input& input) const {
   // Both libraries divide both axes by one ratio, whatever the resized image was truncated to.
   const Size size = input.image.size;
-  const double ratio = RatioFor(size);
+  const double ratio = RatioFor(size, input.params);
   const Mapping from_fractions = {{.size = {1, 1}}, input.original};
   const auto point_at = [&](const float* xy) {
     return Keypoint{from_fractions.X(static_cast<float>(xy[0] / (size.width * ratio))),
@@ -55,8 +55,8 @@ std::vector<Reading> CellFamily::Read(const c10::IValue& output, Inputs inputs,
                                       ops::Placement* placement) const {
   const at::Tensor head = HeadOf(output);
   if (coarsest_ > 0) DecodeInPlace(head, inputs[0]->shape);
-  const std::vector<KeptRows> kept =
-      SuppressAnchors(head, {.has_objectness = true, .classes = spec.class_count}, inputs, placement);
+  const std::vector<KeptRows> kept = SuppressAnchors(
+      head, {.has_objectness = true, .classes = spec.class_count}, inputs, placement);
   std::vector<Reading> readings(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
     readings[i].found = {ToDetections(kept[i].values, *inputs[i]), kept[i].truncated};

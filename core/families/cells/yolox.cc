@@ -69,7 +69,7 @@ void RefuseIfTrainedOnSmallerValues(const Source& source, const Family& yolox,
                                     const YoloxHead& head) {
   constexpr double kLargestLog = 12;  // Trained models stay below 6.
   const c10::InferenceMode no_gradients;
-  Input probe = yolox.Prepare(ProbeImageOf(0, kProbeSize));
+  Input probe = yolox.Prepare(ProbeImageOf(0, kProbeSize), {});
   const c10::IValue output =
       source.Try(yolox.Feed(std::array{&probe}, {.batch_size = yolox.least_batch}));
   const at::Tensor sizes = OnHost(TensorsIn(output)[0][0]).slice(1, 2, 4);
@@ -79,7 +79,8 @@ void RefuseIfTrainedOnSmallerValues(const Source& source, const Family& yolox,
   RefuseModel(
       "This is a YOLOX, but it gives absurd boxes for values from 0 to 255. If it was trained as "
       "YOLOX 0.1.0 and ByteTrack train, put `color: rgb`, `scale: 1/255`, `mean: [0.485, 0.456, "
-      "0.406]` and `std: [0.229, 0.224, 0.225]` in its YAML. If it does take them, put `scale: 1`.");
+      "0.406]` and `std: [0.229, 0.224, 0.225]` in its YAML. If it does take them, put `scale: "
+      "1`.");
 }
 
 }  // namespace

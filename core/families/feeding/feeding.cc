@@ -9,7 +9,9 @@
 namespace boxserve {
 namespace {
 
-bool AllEqual(const std::array<float, 3>& values) { return std::ranges::count(values, values[0]) == 3; }
+bool AllEqual(const std::array<float, 3>& values) {
+  return std::ranges::count(values, values[0]) == 3;
+}
 
 int RoundedUp(int length, int step) { return (length + step - 1) / step * step; }
 
@@ -39,7 +41,8 @@ void Feeding::SetValues(const Metadata& metadata, const ModelConfig& config) {
   if (std::ranges::all_of(mean, fits)) return;
   RefuseModel(
       "The mean is [{}], but the scale gives values from 0 to {:.4g}. Put both in the model's "
-      "YAML: `scale: 1/255` goes with a `mean` such as 0.485, and `scale: 1` with one such as 123.7 "
+      "YAML: `scale: 1/255` goes with a `mean` such as 0.485, and `scale: 1` with one such as "
+      "123.7 "
       "or 0.",
       fmt::join(mean, ", "), white);
 }
@@ -67,37 +70,39 @@ FedFamily::FedFamily(const Feeding& feeding, int batch) : feeding_(feeding) {
           .native_side = by_edges ? feeding.edges.NativeSide()
                                   : std::min(feeding.size.width, feeding.size.height),
           .dynamic_size = by_edges || feeding.pad_to > 0,
-          .notes = {feeding.Describe()}};
+          .notes = {feeding.Describe()},
+          .input_size_step = by_edges ? 1 : feeding.pad_to};
   if (batch == 1) return;
   most_inputs = least_batch = batch;
   spec.notes.push_back(fmt::format("Smaller batches are padded to the {} baked in.", batch));
 }
 
-double FedFamily::RatioFor(Size image) const {
-  const Size limit = feeding_.size;
+double FedFamily::RatioFor(Size image, const DetectParams& params) const {
+  const Size limit = params.input_size.value_or(feeding_.size);
   const double ratio = std::min(1.0 * limit.width / image.width, 1.0 * limit.height / image.height);
   return feeding_.fit == Feeding::Fit::kTopLeftShrinking ? std::min(ratio, 1.0) : ratio;
 }
 
-Size FedFamily::ResizedSize(Size image) const {
-  if (feeding_.fit == Feeding::Fit::kShortestEdge) return feeding_.edges.LikeTransformers(image);
+Size FedFamily::ResizedSize(Size image, const DetectParams& params) const {
+  if (feeding_.fit == Feeding::Fit::kShortestEdge)
+    return feeding_.edges.At(params.input_size).LikeTransformers(image);
   if (feeding_.fit == Feeding::Fit::kStretch) return feeding_.size;
   // YOLOX truncates where Ultralytics rounds.
-  const double ratio = RatioFor(image);
+  const double ratio = RatioFor(image, params);
   return {std::max(static_cast<int>(image.width * ratio), 1),
           std::max(static_cast<int>(image.height * ratio), 1)};
 }
 
-Size FedFamily::NetworkSize(Size image) const {
-  const Size resized = ResizedSize(image);
+Size FedFamily::NetworkSize(Size image, const DetectParams& params) const {
+  const Size resized = ResizedSize(image, params);
   if (feeding_.fit == Feeding::Fit::kShortestEdge) return resized;
   if (feeding_.pad_to == 0) return feeding_.size;
   return {RoundedUp(resized.width, feeding_.pad_to), RoundedUp(resized.height, feeding_.pad_to)};
 }
 
-Input FedFamily::Prepare(Image image) const {
+Input FedFamily::Prepare(Image image, const DetectParams& params) const {
   const Size size = image.size;
-  const Size shape = NetworkSize(size);
+  const Size shape = NetworkSize(size, params);
   if (feeding_.filter == Feeding::Filter::kPillow) image = ResizeLikePillow(image, shape);
   return {.image = std::move(image), .original = size, .shape = shape};
 }
@@ -126,7 +131,7 @@ void FedFamily::ResizeInto(Inputs inputs, const Destination& destination,
                            const at::Tensor& batch) const {
   std::vector<at::Tensor> uploads;
   for (int64_t i = 0; i < std::ssize(inputs); ++i) {
-    const Size window = ResizedSize(inputs[i]->image.size);
+    const Size window = ResizedSize(inputs[i]->image.size, inputs[i]->params);
     const at::Tensor planes = batch[i];
     LetterboxAt(destination, inputs[i]->image, {window}, feeding_.color, planes, uploads);
     if (feeding_.fit == Feeding::Fit::kTopLeftShrinking) {

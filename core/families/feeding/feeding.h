@@ -51,8 +51,8 @@ struct Feeding {
 // A family whose input a Feeding describes.
 class FedFamily : public Family {
  public:
-  Size NetworkSize(Size image) const final;
-  Input Prepare(Image image) const final;
+  Size NetworkSize(Size image, const DetectParams& params) const final;
+  Input Prepare(Image image, const DetectParams& params) const final;
   std::vector<c10::IValue> Feed(Inputs inputs, const Destination& destination) const final;
 
  protected:
@@ -60,10 +60,10 @@ class FedFamily : public Family {
   FedFamily(const Feeding& feeding, int batch);
 
   // What the image was multiplied by, in the fits that pad.
-  double RatioFor(Size image) const;
+  double RatioFor(Size image, const DetectParams& params) const;
 
  private:
-  Size ResizedSize(Size image) const;
+  Size ResizedSize(Size image, const DetectParams& params) const;
   void FillWithResized(Inputs inputs, const Destination& destination,
                        const at::Tensor& batch) const;
   void ResizeInto(Inputs inputs, const Destination& destination, const at::Tensor& batch) const;

@@ -52,15 +52,17 @@ bool AreNearerThan(double distance, const Gaussian& a, const Gaussian& b) {
 }  // namespace
 
 std::vector<OrientedCandidate> SuppressOriented(std::span<const OrientedCandidate> ranked,
-                                                float iou_threshold, size_t most) {
+                                                float iou_threshold, size_t most, bool agnostic) {
   const double distance = DistanceAt(iou_threshold);
   std::map<int, std::vector<Gaussian>> better_by_class;
   std::vector<OrientedCandidate> kept;
   for (const OrientedCandidate& candidate : ranked) {
     if (kept.size() == most) break;
     const Gaussian own(candidate.box);
-    std::vector<Gaussian>& better = better_by_class[candidate.class_id];
-    const auto overlaps = [&](const Gaussian& other) { return AreNearerThan(distance, own, other); };
+    std::vector<Gaussian>& better = better_by_class[agnostic ? 0 : candidate.class_id];
+    const auto overlaps = [&](const Gaussian& other) {
+      return AreNearerThan(distance, own, other);
+    };
     const bool has_area = own.root_determinant > 0;
     if (!has_area || std::ranges::none_of(better, overlaps)) kept.push_back(candidate);
     if (has_area) better.push_back(own);

@@ -14,11 +14,13 @@ struct OrientedCandidate {
   int class_id = 0;
 };
 
-// Ultralytics' NMS for oriented boxes. Overlap is probabilistic IoU (arXiv:2106.06072), and a box is
-// dropped if that exceeds `iou_threshold` with any better box of its class, even one that was itself
-// dropped. A box with no area overlaps nothing. Returns the first `most` that stay of `ranked`,
-// which is by falling score. It holds no matrix, so memory is linear.
+// Ultralytics' NMS for oriented boxes. Overlap is probabilistic IoU (arXiv:2106.06072), and a box
+// is dropped if that exceeds `iou_threshold` with any better box of its class, even one that was
+// itself dropped. A box with no area overlaps nothing. Returns the first `most` that stay of
+// `ranked`, which is by falling score. It holds no matrix, so memory is linear. With `agnostic`,
+// all are of one class.
 std::vector<OrientedCandidate> SuppressOriented(std::span<const OrientedCandidate> ranked,
-                                                float iou_threshold, size_t most);
+                                                float iou_threshold, size_t most,
+                                                bool agnostic = false);
 
 }  // namespace boxserve

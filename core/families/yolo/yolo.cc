@@ -19,11 +19,11 @@ constexpr int kFirstExtra = 6;  // In a row: corners, score, class, then keypoin
 std::string Variant(const YoloHead& head) {
   static constexpr std::array kKinds = {"anchor-free head", "anchor-based head (YOLOv5)",
                                         "end-to-end head", "head with NMS built in"};
-  return fmt::format("{}{}{}{}{}{}", kKinds.at(static_cast<size_t>(head.kind)),
-                     head.scoring == Scoring::kObjectness ? ", scored by objectness alone" : "",
-                     head.keypoint_count > 0 ? ", keypoints" : "",
-                     head.mask_coefficients > 0 ? ", masks" : "",
- head.oriented ? ", oriented boxes" : "", head.channels == 1 ? ", grey input" : "");
+  return fmt::format(
+      "{}{}{}{}{}{}", kKinds.at(static_cast<size_t>(head.kind)),
+      head.scoring == Scoring::kObjectness ? ", scored by objectness alone" : "",
+      head.keypoint_count > 0 ? ", keypoints" : "", head.mask_coefficients > 0 ? ", masks" : "",
+      head.oriented ? ", oriented boxes" : "", head.channels == 1 ? ", grey input" : "");
 }
 
 class Yolo : public Family {
@@ -39,7 +39,9 @@ class Yolo : public Family {
             .min_score = 0.25F,
             .keypoint_count = head.keypoint_count,
             .has_masks = head.mask_coefficients > 0,
-.has_oriented_boxes = head.oriented};
+            .has_oriented_boxes = head.oriented,
+            .input_size_step = head.stride,
+            .mask_prototype_count = head.mask_coefficients};
     if (head.gives_rows()) {
       spec.most_detections = head.rows;
     } else {
@@ -55,19 +57,28 @@ class Yolo : public Family {
     }
   }
 
-  Size NetworkSize(Size image) const override {
-    const Size shape = LetterboxShape(image, head_.input_size, head_.stride);
+  Size NetworkSize(Size image, const DetectParams& params) const override {
+    const Size limit = params.input_size.value_or(head_.input_size);
+    const Size shape = LetterboxShape(image, limit, head_.stride);
     // An end-to-end head picks a fixed number of anchors, and fails on a strip that has fewer.
     // Its finest level alone has one for each 8 x 8 pixels, and the others add 5/16 of that.
     const int64_t anchors = shape.pixels() * 21 / 1024;
-    return head_.kind == Kind::kEndToEnd && anchors < head_.rows ? head_.input_size : shape;
+    if (head_.kind != Kind::kEndToEnd || anchors >= head_.rows) return shape;
+    if (params.with_mask_prototypes && image != head_.input_size) {
+      throw Error(Code::kInvalidArgument,
+                  "The tensor is too small for this model's head, which picks {} anchors. Pad it "
+                  "further.",
+                  head_.rows);
+    }
+    return {std::max(limit.width, head_.input_size.width),
+            std::max(limit.height, head_.input_size.height)};
   }
 
-  Input Prepare(Image image) const override {
+  Input Prepare(Image image, const DetectParams& params) const override {
     const Size size = image.size;
     // Before it is resized, as in Ultralytics: the other order rounds differently.
     if (head_.channels == 1) image = InGrey(image);
-    return {.image = std::move(image), .original = size, .shape = NetworkSize(size)};
+    return {.image = std::move(image), .original = size, .shape = NetworkSize(size, params)};
   }
 
   std::vector<c10::IValue> Feed(Inputs inputs, const Destination& destination) const override {
@@ -85,10 +96,12 @@ class Yolo : public Family {
     const std::vector<at::Tensor> tensors = TensorsIn(output);
     if (head_.oriented) return ReadOriented(tensors[0], inputs);
     const std::vector<KeptRows> kept = head_.gives_rows() ? FilterRows(tensors[0], inputs)
-                                                      : Suppress(tensors[0], inputs, placement);
+                                                          : Suppress(tensors[0], inputs, placement);
     std::vector<Reading> readings(inputs.size());
     for (int64_t i = 0; i < std::ssize(inputs); ++i) {
       readings[i].found = {ToDetections(kept[i].values, *inputs[i]), kept[i].truncated};
+      if (inputs[i]->params.with_mask_prototypes)
+        AddPrototypes(kept[i].values, tensors[1][i], readings[i].found);
       if (!inputs[i]->params.with_masks) continue;
       readings[i].add_masks = [this, rows = kept[i].values, prototypes = OnHost(tensors[1][i]),
                                input = inputs[i]](Detections& found) {
@@ -108,7 +121,8 @@ class Yolo : public Family {
 
  private:
   Mapping MappingOf(const Input& input) const {
-    return {LetterboxPlacement(input.image.size, head_.input_size, input.shape), input.original};
+    const Size limit = input.params.input_size.value_or(head_.input_size);
+    return {LetterboxPlacement(input.image.size, limit, input.shape), input.original};
   }
 
   std::vector<Reading> ReadOriented(const at::Tensor& output, Inputs inputs) const {
@@ -132,7 +146,7 @@ class Yolo : public Family {
   }
 
   std::vector<KeptRows> Suppress(const at::Tensor& head, Inputs inputs,
-                             ops::Placement* placement) const {
+                                 ops::Placement* placement) const {
     const ops::YoloLayout layout = {head_.kind == Kind::kAnchorBased, head_.classes};
     if (head_.scoring == Scoring::kObjectness) head.select(2, 5).fill_(1);
     return SuppressAnchors(head, layout, inputs, placement);
@@ -170,6 +184,16 @@ class Yolo : public Family {
       row += rows.size(1);
     }
     return found;
+  }
+
+  void AddPrototypes(const at::Tensor& rows, const at::Tensor& prototypes, Found& found) const {
+    found.mask_prototypes = {head_.mask_coefficients, static_cast<int>(prototypes.size(1)),
+                             static_cast<int>(prototypes.size(2)), Values(prototypes)};
+    const float* end = rows.const_data_ptr<float>();
+    for (Detection& detection : found.detections) {
+      end += rows.size(1);
+      detection.mask_coefficients.assign(end - head_.mask_coefficients, end);
+    }
   }
 
   void AddMasks(const at::Tensor& rows, const at::Tensor& prototypes, const Input& input,

@@ -65,7 +65,8 @@ Found ReadOrientedAnchors(const at::Tensor& head, const DetectParams& params,
 
   // One more than is asked for shows whether the limit cuts any.
   const size_t most = params.max_detections;
-  std::vector<OrientedCandidate> kept = SuppressOriented(ranked, params.nms_iou, most + 1);
+  std::vector<OrientedCandidate> kept =
+      SuppressOriented(ranked, params.nms_iou, most + 1, params.agnostic_nms);
   Found found = {.truncated = too_many_candidates || kept.size() > most};
   kept.resize(std::min(kept.size(), most));
   for (const OrientedCandidate& one : kept) found.detections.push_back(InOriginal(one, mapping));

@@ -82,7 +82,7 @@ def test_a_bad_query_gets_its_status_and_cause(server, png, query, status, code,
     [
         (None, {}, 400, "empty"),
         (b"words" * 20, {}, 400, "JPEG"),
-        (b"--x--", {"Content-Type": "multipart/form-data; boundary=x"}, 400, "--data-binary"),
+        (b"--x--", {"Content-Type": "multipart/form-data; boundary=x"}, 400, "-F image=@FILE"),
         (b"packed", {"Content-Encoding": "gzip"}, 400, "Content-Encoding"),
         (wire.png_claiming(60_000, 60_000), {}, 413, "--max-pixels"),
     ],

@@ -238,6 +238,7 @@ def _read_response(request: Request, response: pb.DetectResponse) -> Detections:
         request_id=response.request_id,
         execution=_record(Execution, response.execution),
         truncated=response.truncated,
+        model_digest=response.model_digest,
     )
 
 

@@ -60,8 +60,11 @@ class HttpTransport:
 
     def detect(self, request: Request, timeout: float | None) -> Future[Detections]:
         query, image = dict(request.fields), request.image
-        if query.pop("with_masks", False):
-            query["with_masks"] = "true"
+        for switch in ("with_masks", "agnostic_nms"):
+            if query.pop(switch, False):
+                query[switch] = "true"
+        scores = query.get("label_min_scores", {})
+        query["label_min_scores"] = [f"{label}:{score}" for label, score in scores.items()]
         if (tiling := query.get("tiling")) is not None:
             query["tiling"] = "true"
             query.update({_TILING_PARAMETERS[name]: value for name, value in tiling.items()})
@@ -210,7 +213,8 @@ def _read_response(request: Request, response: dict[str, Any]) -> Detections:
         model=response["model"],
         request_id=response["requestId"],
         execution=from_json(Execution, response["execution"]),
-        truncated=response.get("truncated", False),  # Release 0.1.0 does not send it.
+        truncated=response.get("truncated", False),  # Release 0.1.0 sends neither.
+        model_digest=response.get("modelDigest", ""),
     )
 
 
@@ -222,7 +226,9 @@ def _read_detection(found: dict[str, Any], with_mask: bool) -> Detection:
         mask = read_mask(x, y, width, height, sent.get("runs", []))
     keypoints = [(point["x"], point["y"], point["score"]) for point in found["keypoints"]]
     corners = (box["x1"], box["y1"], box["x2"], box["y2"])
-    detection = Detection(corners, found["score"], found["classId"], found["label"], keypoints, mask)
+    detection = Detection(
+        corners, found["score"], found["classId"], found["label"], keypoints, mask
+    )
     if "orientedBox" not in found:
         return detection
     keys = ("centerX", "centerY", "width", "height", "angle")

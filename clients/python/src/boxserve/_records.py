@@ -83,6 +83,9 @@ class Model:
     stalled_runs: int = 0
     stuck_runs: int = 0
     has_oriented_boxes: bool = False
+    model_digest: str = ""
+    input_size_step: int = 0
+    label_min_scores: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -130,6 +133,8 @@ def _read(kind: Any, value: Any) -> Any:
     if arguments := typing.get_args(kind):
         if typing.get_origin(kind) is list:
             return [_read(arguments[0], item) for item in value]
+        if typing.get_origin(kind) is dict:
+            return {key: _read(arguments[1], item) for key, item in value.items()}
         return _read(arguments[0], value)
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         return from_json(kind, value)

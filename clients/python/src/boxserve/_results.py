@@ -36,6 +36,7 @@ class Detections:
         labels: N class names.
         keypoints: [N, K, 3] as x, y, score. K is 0 where there are none.
         truncated: A limit on their number, such as `max_detections`, cut the server's list.
+        model_digest: The SHA-256 of the model file that answered.
         oriented_boxes: [N, 5] as centre x, centre y, width, height and clockwise radians, and then
             `boxes` are their hulls. None if the detections are upright; never for an empty result.
     """
@@ -54,6 +55,7 @@ class Detections:
     _source: Encoded | Raw | Path
     truncated: bool = False
     oriented_boxes: NDArray[np.float32] | None = None
+    model_digest: str = ""
 
     @functools.cached_property
     def corners(self) -> NDArray[np.float32]:
@@ -135,12 +137,18 @@ class Detections:
         return regions
 
     def to_supervision(self) -> Any:
-        """The same as a `supervision.Detections`, with the labels under "class_name"."""
+        """The same as a `supervision.Detections`, with the labels under "class_name".
+
+        Keypoints are where `supervision.KeyPoints.from_detections` looks for them.
+        """
         import supervision
 
         data: dict[str, Any] = {"class_name": np.array(self.labels, dtype=str)}
         if self.oriented_boxes is not None and len(self):
             data["xyxyxyxy"] = self.corners  # Where its annotators look for oriented boxes.
+        if self.keypoints.size:
+            data["keypoints_xy"] = self.keypoints[..., :2]
+            data["keypoints_confidence"] = self.keypoints[..., 2]
         return supervision.Detections(
             xyxy=self.boxes,
             mask=self.masks,

@@ -6,7 +6,7 @@ import contextlib
 import ipaddress
 import numbers
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass
 from typing import Any, Protocol, TypedDict, TypeVar
@@ -62,6 +62,10 @@ class DetectOptions(TypedDict, total=False):
     with_masks: bool
     tiling: bool | Tiling | None
     request_id: str | None
+    input_size: int | None
+    class_ids: int | Iterable[int] | None
+    label_min_scores: Mapping[str, float] | None
+    agnostic_nms: bool
 
 
 @dataclass(frozen=True)
@@ -96,21 +100,35 @@ def _checked(name: str, value: Any) -> Any:
         if value not in (True, False):
             raise invalid(f"tiling must be True, False or a boxserve.Tiling, not {value!r}.")
         return {} if value else None
-    if name == "with_masks":
+    if name in ("with_masks", "agnostic_nms"):
         return bool(value)
+    if name == "class_ids":
+        return [_whole(name, each) for each in (value if isinstance(value, Iterable) else [value])]
+    if name == "label_min_scores":
+        if not isinstance(value, Mapping):
+            raise invalid(f"{name} must be a mapping such as {{'person': 0.5}}, not {value!r}.")
+        return {str(label): _number(name, score) for label, score in value.items()}
     if name in ("min_score", "nms_iou", "overlap"):
-        if not isinstance(value, numbers.Real):
-            raise invalid(f"{name} must be a number, not {value!r}.")
-        return float(value)
-    if name in ("max_detections", "tile_size"):
-        if not isinstance(value, numbers.Integral) or abs(int(value)) >= 2**31:
-            raise invalid(f"{name} must be a whole number up to {2**31 - 1}, not {value!r}.")
-        return int(value)
+        return _number(name, value)
+    if name in ("max_detections", "tile_size", "input_size"):
+        return _whole(name, value)
     if name == "labels":
         return [value] if isinstance(value, str) else [str(label) for label in value]
     if not isinstance(value, str):
         raise invalid(f"{name} must be text, not {value!r}.")
     return value
+
+
+def _number(name: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real):
+        raise invalid(f"{name} must be a number, not {value!r}.")
+    return float(value)
+
+
+def _whole(name: str, value: Any) -> int:
+    if not isinstance(value, numbers.Integral) or abs(int(value)) >= 2**31:
+        raise invalid(f"{name} must be a whole number up to {2**31 - 1}, not {value!r}.")
+    return int(value)
 
 
 class Detector(Protocol):

@@ -3,12 +3,15 @@
 import contextlib
 import hashlib
 import os
+import shutil
 import uuid
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from boxserve.models.errors import say
 
 # Raise this when the same checkpoint would now be exported differently.
 _REVISION = 1
@@ -45,6 +48,15 @@ def is_current(target: Path, origin: str) -> bool:
         return False
 
 
+def _keep(target: Path, content: bytes) -> None:
+    """Copies a model that is about to be replaced to a hidden name, so that it can be put back."""
+    if not target.is_file() or (old := target.read_bytes()) == content:
+        return
+    kept = target.with_name(f".{target.stem}.{hashlib.sha256(old).hexdigest()[:12]}{target.suffix}")
+    shutil.copy2(target, kept)
+    say(f"Kept the previous {target.name} as {kept}")
+
+
 @contextlib.contextmanager
 def _replacing(target: Path, content: bytes) -> Iterator[Path]:
     """Yields a hidden file that holds `content`, and that becomes `target` unless this raises."""
@@ -57,6 +69,7 @@ def _replacing(target: Path, content: bytes) -> Iterator[Path]:
             file.flush()
             os.fsync(file.fileno())
         yield temporary
+        _keep(target, content)
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)

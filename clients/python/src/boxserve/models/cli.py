@@ -8,6 +8,7 @@ from boxserve.models import exporting
 from boxserve.models.architectures import ARCHITECTURES, STARTING_POINTS
 from boxserve.models.catalogue import CATALOGUE, pull
 from boxserve.models.errors import ExportError, did_you_mean, say
+from boxserve.models.evaluation import command as evaluation
 from boxserve.models.exporting import SUFFIX, Options
 from boxserve.models.folder import export_folder, serve_folder
 
@@ -26,7 +27,7 @@ def _name(text: str) -> str:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="boxserve-models", description="Makes the model files that boxserve serves."
+        prog="boxserve-models", description="Makes and evaluates the models that boxserve serves."
     )
     parser.set_defaults(trust=False, size=None, trained_from=None)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -61,6 +62,7 @@ def _parser() -> argparse.ArgumentParser:
         "serve", "serve a folder of checkpoints on the CPU; other flags go to `boxserve serve`"
     )
     server.add_argument("folder", type=Path, metavar="FOLDER")
+    evaluation.add_arguments(command("eval", "measure a served model's mAP on a labelled dataset"))
 
     for each in (puller, exporter):
         each.add_argument("--to", type=Path, required=True, metavar="DIR", help="the model folder")
@@ -142,6 +144,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             pull(arguments.name, arguments.to, options)
         elif arguments.command == "export":
             return _export(arguments, options)
+        elif arguments.command == "eval":
+            evaluation.evaluate(arguments)
         else:
             serve_folder(arguments.folder, options, others)
     except (ExportError, OSError) as error:

@@ -9,7 +9,7 @@ INSTALL_ADVICE = "Use `./run exec boxserve-models`, or `pip install 'boxserve[ex
 
 
 class ExportError(Exception):
-    """A model cannot be exported. The message names the cause and the way out."""
+    """A model cannot be exported or evaluated. The message names the cause and the way out."""
 
 
 def first_line(error: BaseException) -> str:
@@ -23,7 +23,10 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {near[0]}?" if near else ""
 
 
+def printable(text: str) -> str:
+    """Names from strangers' files cannot add lines or terminal commands to this."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 def say(message: str) -> None:
-    """Prints one line. Names from strangers' files cannot add lines or terminal commands to it."""
-    escaped = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in message)
-    print(escaped, file=sys.stderr, flush=True)
+    print(printable(message), file=sys.stderr, flush=True)

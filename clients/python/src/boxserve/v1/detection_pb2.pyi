@@ -46,7 +46,14 @@ DEVICE_STATE_SKIPPED: DeviceState
 DEVICE_STATE_LOST: DeviceState
 
 class DetectRequest(_message.Message):
-    __slots__ = ("model", "encoded_image", "raw_image", "min_score", "nms_iou", "max_detections", "labels", "with_masks", "request_id", "tiling")
+    __slots__ = ("model", "encoded_image", "raw_image", "min_score", "nms_iou", "max_detections", "labels", "with_masks", "request_id", "tiling", "input_size", "class_ids", "label_min_scores", "agnostic_nms")
+    class LabelMinScoresEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
     MODEL_FIELD_NUMBER: _ClassVar[int]
     ENCODED_IMAGE_FIELD_NUMBER: _ClassVar[int]
     RAW_IMAGE_FIELD_NUMBER: _ClassVar[int]
@@ -57,6 +64,10 @@ class DetectRequest(_message.Message):
     WITH_MASKS_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     TILING_FIELD_NUMBER: _ClassVar[int]
+    INPUT_SIZE_FIELD_NUMBER: _ClassVar[int]
+    CLASS_IDS_FIELD_NUMBER: _ClassVar[int]
+    LABEL_MIN_SCORES_FIELD_NUMBER: _ClassVar[int]
+    AGNOSTIC_NMS_FIELD_NUMBER: _ClassVar[int]
     model: str
     encoded_image: bytes
     raw_image: RawImage
@@ -67,7 +78,11 @@ class DetectRequest(_message.Message):
     with_masks: bool
     request_id: str
     tiling: Tiling
-    def __init__(self, model: _Optional[str] = ..., encoded_image: _Optional[bytes] = ..., raw_image: _Optional[_Union[RawImage, _Mapping]] = ..., min_score: _Optional[float] = ..., nms_iou: _Optional[float] = ..., max_detections: _Optional[int] = ..., labels: _Optional[_Iterable[str]] = ..., with_masks: _Optional[bool] = ..., request_id: _Optional[str] = ..., tiling: _Optional[_Union[Tiling, _Mapping]] = ...) -> None: ...
+    input_size: int
+    class_ids: _containers.RepeatedScalarFieldContainer[int]
+    label_min_scores: _containers.ScalarMap[str, float]
+    agnostic_nms: bool
+    def __init__(self, model: _Optional[str] = ..., encoded_image: _Optional[bytes] = ..., raw_image: _Optional[_Union[RawImage, _Mapping]] = ..., min_score: _Optional[float] = ..., nms_iou: _Optional[float] = ..., max_detections: _Optional[int] = ..., labels: _Optional[_Iterable[str]] = ..., with_masks: _Optional[bool] = ..., request_id: _Optional[str] = ..., tiling: _Optional[_Union[Tiling, _Mapping]] = ..., input_size: _Optional[int] = ..., class_ids: _Optional[_Iterable[int]] = ..., label_min_scores: _Optional[_Mapping[str, float]] = ..., agnostic_nms: _Optional[bool] = ...) -> None: ...
 
 class Tiling(_message.Message):
     __slots__ = ("tile_size", "overlap")
@@ -90,7 +105,7 @@ class RawImage(_message.Message):
     def __init__(self, pixels: _Optional[bytes] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., format: _Optional[_Union[PixelFormat, str]] = ...) -> None: ...
 
 class DetectResponse(_message.Message):
-    __slots__ = ("detections", "image_width", "image_height", "model", "request_id", "execution", "truncated")
+    __slots__ = ("detections", "image_width", "image_height", "model", "request_id", "execution", "truncated", "model_digest")
     DETECTIONS_FIELD_NUMBER: _ClassVar[int]
     IMAGE_WIDTH_FIELD_NUMBER: _ClassVar[int]
     IMAGE_HEIGHT_FIELD_NUMBER: _ClassVar[int]
@@ -98,6 +113,7 @@ class DetectResponse(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     EXECUTION_FIELD_NUMBER: _ClassVar[int]
     TRUNCATED_FIELD_NUMBER: _ClassVar[int]
+    MODEL_DIGEST_FIELD_NUMBER: _ClassVar[int]
     detections: _containers.RepeatedCompositeFieldContainer[Detection]
     image_width: int
     image_height: int
@@ -105,7 +121,8 @@ class DetectResponse(_message.Message):
     request_id: str
     execution: Execution
     truncated: bool
-    def __init__(self, detections: _Optional[_Iterable[_Union[Detection, _Mapping]]] = ..., image_width: _Optional[int] = ..., image_height: _Optional[int] = ..., model: _Optional[str] = ..., request_id: _Optional[str] = ..., execution: _Optional[_Union[Execution, _Mapping]] = ..., truncated: _Optional[bool] = ...) -> None: ...
+    model_digest: str
+    def __init__(self, detections: _Optional[_Iterable[_Union[Detection, _Mapping]]] = ..., image_width: _Optional[int] = ..., image_height: _Optional[int] = ..., model: _Optional[str] = ..., request_id: _Optional[str] = ..., execution: _Optional[_Union[Execution, _Mapping]] = ..., truncated: _Optional[bool] = ..., model_digest: _Optional[str] = ...) -> None: ...
 
 class Detection(_message.Message):
     __slots__ = ("box", "score", "class_id", "label", "keypoints", "mask", "oriented_box")
@@ -268,7 +285,14 @@ class GetModelResponse(_message.Message):
     def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ...) -> None: ...
 
 class Model(_message.Message):
-    __slots__ = ("name", "state", "error", "family", "variant", "labels", "input_width", "input_height", "dynamic_size", "min_score", "nms_iou", "max_detections", "keypoint_count", "has_masks", "replicas", "fallbacks", "is_default", "generation", "lowest_min_score", "unloaded", "memory_bytes", "stalled_runs", "stuck_runs", "has_oriented_boxes")
+    __slots__ = ("name", "state", "error", "family", "variant", "labels", "input_width", "input_height", "dynamic_size", "min_score", "nms_iou", "max_detections", "keypoint_count", "has_masks", "replicas", "fallbacks", "is_default", "generation", "lowest_min_score", "unloaded", "memory_bytes", "stalled_runs", "stuck_runs", "has_oriented_boxes", "model_digest", "input_size_step", "label_min_scores")
+    class LabelMinScoresEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
     NAME_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
@@ -293,6 +317,9 @@ class Model(_message.Message):
     STALLED_RUNS_FIELD_NUMBER: _ClassVar[int]
     STUCK_RUNS_FIELD_NUMBER: _ClassVar[int]
     HAS_ORIENTED_BOXES_FIELD_NUMBER: _ClassVar[int]
+    MODEL_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    INPUT_SIZE_STEP_FIELD_NUMBER: _ClassVar[int]
+    LABEL_MIN_SCORES_FIELD_NUMBER: _ClassVar[int]
     name: str
     state: ModelState
     error: str
@@ -317,7 +344,10 @@ class Model(_message.Message):
     stalled_runs: int
     stuck_runs: int
     has_oriented_boxes: bool
-    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[ModelState, str]] = ..., error: _Optional[str] = ..., family: _Optional[str] = ..., variant: _Optional[str] = ..., labels: _Optional[_Iterable[str]] = ..., input_width: _Optional[int] = ..., input_height: _Optional[int] = ..., dynamic_size: _Optional[bool] = ..., min_score: _Optional[float] = ..., nms_iou: _Optional[float] = ..., max_detections: _Optional[int] = ..., keypoint_count: _Optional[int] = ..., has_masks: _Optional[bool] = ..., replicas: _Optional[_Iterable[_Union[Replica, _Mapping]]] = ..., fallbacks: _Optional[_Iterable[_Union[Fallback, _Mapping]]] = ..., is_default: _Optional[bool] = ..., generation: _Optional[int] = ..., lowest_min_score: _Optional[float] = ..., unloaded: _Optional[bool] = ..., memory_bytes: _Optional[int] = ..., stalled_runs: _Optional[int] = ..., stuck_runs: _Optional[int] = ..., has_oriented_boxes: _Optional[bool] = ...) -> None: ...
+    model_digest: str
+    input_size_step: int
+    label_min_scores: _containers.ScalarMap[str, float]
+    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[ModelState, str]] = ..., error: _Optional[str] = ..., family: _Optional[str] = ..., variant: _Optional[str] = ..., labels: _Optional[_Iterable[str]] = ..., input_width: _Optional[int] = ..., input_height: _Optional[int] = ..., dynamic_size: _Optional[bool] = ..., min_score: _Optional[float] = ..., nms_iou: _Optional[float] = ..., max_detections: _Optional[int] = ..., keypoint_count: _Optional[int] = ..., has_masks: _Optional[bool] = ..., replicas: _Optional[_Iterable[_Union[Replica, _Mapping]]] = ..., fallbacks: _Optional[_Iterable[_Union[Fallback, _Mapping]]] = ..., is_default: _Optional[bool] = ..., generation: _Optional[int] = ..., lowest_min_score: _Optional[float] = ..., unloaded: _Optional[bool] = ..., memory_bytes: _Optional[int] = ..., stalled_runs: _Optional[int] = ..., stuck_runs: _Optional[int] = ..., has_oriented_boxes: _Optional[bool] = ..., model_digest: _Optional[str] = ..., input_size_step: _Optional[int] = ..., label_min_scores: _Optional[_Mapping[str, float]] = ...) -> None: ...
 
 class Replica(_message.Message):
     __slots__ = ("device", "precision", "max_batch")

@@ -1,0 +1,1 @@
+"""`boxserve-models eval`: a served model's accuracy on a labelled dataset."""
