@@ -69,7 +69,8 @@ struct Response {
   Execution execution;
   bool truncated = false;
   std::string model_digest;
-  // What the detections hold, which an empty list does not show.
+  // Of the model that answered, which a short or empty list does not show.
+  int default_max_detections = 0;
   int keypoint_count = 0;
   bool has_oriented_boxes = false;
   std::optional<MaskPrototypes> mask_prototypes;

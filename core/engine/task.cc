@@ -112,6 +112,7 @@ std::variant<Response, Error> Task::Conclude() {
   const ModelSpec& spec = served->model->spec();
   Response response = {.image_size = passes[0].window.size,
                        .model_digest = served->digest,
+                       .default_max_detections = spec.max_detections,
                        .keypoint_count = spec.keypoint_count,
                        .has_oriented_boxes = spec.has_oriented_boxes,
                        .mask_prototypes = std::move(passes[0].found.mask_prototypes)};

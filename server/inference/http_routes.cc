@@ -31,10 +31,10 @@ struct ModelPath {
   std::string_view name, version, action;
 };
 
-// The protocol's word for "no" is any status of 400 and up.
+// The protocol's word for "no" is a status in the 400s.
 http::Response YesOrNo(nlohmann::json reply, const char* question, bool yes) {
   reply[question] = yes;
-  return JsonReply(reply, yes ? 200 : 503);
+  return JsonReply(reply, yes ? 200 : 400);
 }
 
 http::Response AnswerInfer(const http::Request& request, const ModelPath& path, Pipeline& pipeline,

@@ -122,12 +122,16 @@ std::vector<Output> AllOutputs(const Extents& has) {
   };
 }
 
-Extents ExtentsOf(std::span<const Response> responses, bool with_masks) {
+Extents ExtentsOf(std::span<const Response> responses, const OutputChoice& choice) {
   const Response& first = responses.front();
-  Extents extents = {.rows = 0,
+  // Ultralytics' client joins the replies to several calls, so they must have one length. No model
+  // gives more rows than NMS takes candidates.
+  constexpr int kMostRows = 30'000;
+  const int least_rows = choice.letterboxed ? std::min(first.default_max_detections, kMostRows) : 0;
+  Extents extents = {.rows = least_rows,
                      .keypoints = first.keypoint_count,
                      .oriented = first.has_oriented_boxes,
-                     .masks = with_masks};
+                     .masks = choice.with_masks};
   for (const Response& one : responses)
     extents.rows = std::max(extents.rows, std::ssize(one.detections));
   if (const auto& planes = first.mask_prototypes) {
@@ -184,7 +188,7 @@ std::vector<std::string> WantedOutputs(const pb::ModelInferRequest& request) {
 
 void AddOutputs(std::span<const Response> responses, const OutputChoice& choice,
                 pb::ModelInferResponse& message) {
-  const std::vector<Output> outputs = AllOutputs(ExtentsOf(responses, choice.with_masks));
+  const std::vector<Output> outputs = AllOutputs(ExtentsOf(responses, choice));
   const auto add = [&](const Output& output) {
     DescribeOutput(output, std::ssize(responses), *message.add_outputs());
     message.add_raw_output_contents(BytesOf(output, responses));

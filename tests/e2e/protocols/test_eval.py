@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -138,7 +140,7 @@ def test_a_model_scores_high_on_its_own_shapes_and_low_on_others(
 
 
 def test_two_models_stand_side_by_side(evaluate, dataset, server, tmp_path):
-    both = ["--model=detect", "--model=pose"]
+    both = ["--model=detect", "--model=fixed"]
     first, second = evaluate(dataset, *both, "--json", address=server.http)
     table = evaluate(dataset, *both, "--plot", tmp_path / "plots/pr.svg")
     row = next(line for line in table.splitlines() if line.startswith("all"))
@@ -154,7 +156,7 @@ def test_two_models_stand_side_by_side(evaluate, dataset, server, tmp_path):
     plot = (tmp_path / "plots/pr.svg").read_text()
     assert (
         f"detect (fp32)  {first['map50']:.3f}" in plot
-        and f"pose (fp32)  {second['map50']:.3f}" in plot
+        and f"fixed (fp32)  {second['map50']:.3f}" in plot
     )
 
 
@@ -212,7 +214,6 @@ def test_yolo_labels_as_people_keep_them(evaluate, dataset, copy):
         ("labels/1.txt", "0,0.5,0.5,0.1,0.1", "line 1: expected a class"),
         ("labels/1.txt", "0 0.5 0.5 0.1 0.1 0.9", "line 1: expected a class"),
         ("labels/1.txt", "3 0.5 0.5 0.1 0.1", "class 3 is not among"),
-        ("images/1.png", "words", "1.png"),
         ("data.yaml", "names: [a", "not valid YAML"),
         ("data.yaml", "val: images", "must have `names`"),
         ("data.yaml", "names: [car]\nval: absent", "absent, which is not there"),
@@ -234,5 +235,9 @@ def test_no_score_is_given_for_part_of_a_dataset_or_the_wrong_shapes(evaluate, c
     assert "'absent'" in evaluate(copy, "--model=detect", "--model=absent", status=1)
     Image.new("RGB", (50, 40)).save(copy / "images/2.png")
     assert "2.png is 50x40" in evaluate(copy, status=1)
-    (copy / "images/1.png").unlink()
-    assert "1.png" in evaluate(copy, status=1)
+    (copy / "images/1.png").write_text("words")
+    assert "1.png: INVALID_ARGUMENT" in evaluate(copy, status=1)
+    # In a process of its own, since Ultralytics changes what Pillow does with such a file.
+    command = [sys.executable, "-m", "boxserve.models", "eval", copy / "data.yaml"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 1 and "1.png" in done.stderr and "Traceback" not in done.stderr

@@ -79,9 +79,8 @@ def rasterised(polygons, found):
 
 def assert_covers(drawn, masks):
     """Only specks of a pixel, and the steps along an edge, may differ."""
-    drawn, masks = np.array(drawn), np.array(masks)
-    ious = (drawn & masks).sum((1, 2)) / (drawn | masks).sum((1, 2))
-    large = masks.sum((1, 2)) > 200
+    ious = np.array([(a & b).sum() / (a | b).sum() for a, b in zip(drawn, masks, strict=True)])
+    large = np.array([mask.sum() > 200 for mask in masks])
     print(f"{large.sum()} masks: IoU {ious[large].mean():.4f}, at least {ious[large].min():.4f}")
     assert large.sum() > 10 and ious[large].min() > 0.9 and ious[large].mean() > 0.97
 
@@ -183,11 +182,8 @@ def test_real_masks_keep_their_shape_in_few_points(tmp_path):
     with Server(model) as server:
         results = [outlined(server.client().detect(photo, with_masks=True)) for photo in photos]
 
-    def padded(mask):
-        return np.pad(mask.astype(bool), [(0, 640 - side) for side in mask.shape])
-
-    drawn = [padded(coco.annToMask(each)) for each in coco.anns.values()]
-    assert_covers(drawn, [padded(mask) for found in results for mask in found.masks])
+    drawn = [coco.annToMask(each).astype(bool) for each in coco.anns.values()]
+    assert_covers(drawn, [mask for found in results for mask in found.masks])
     assert np.median([sum(map(len, each["segmentation"])) / 2 for each in coco.anns.values()]) < 150
 
 

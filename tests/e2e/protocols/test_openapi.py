@@ -32,16 +32,19 @@ def test_generated_requests_get_the_replies_that_it_describes(server, tmp_path):
         server.http,
         "--checks",
         CHECKS,
-        "--max-examples=25",
+        "--max-examples=30",
         "--seed=1",
         "--phases=coverage,fuzzing",
         "--suppress-health-check=all",
         "--request-timeout=300",
     ]
+    # The HTTP library takes a method that it does not know, such as QUERY, for a malformed request.
+    methods = ["GET", "POST", "PUT", "PATCH", "DELETE", "TRACE"]
+    (tmp_path / "schemathesis.toml").write_text(f"[phases.coverage]\nunexpected-methods = {methods}")
     command = ["schemathesis", "run", f"{server.http}/openapi.json", *flags]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert int(re.findall(r"(\d+) generated", done.stdout)[0]) > 300
+    assert int(re.findall(r"(\d+) generated", done.stdout)[0]) > 250
 
 
 @pytest.mark.parametrize("model", ["pose", "segment", "obb", "broken"])

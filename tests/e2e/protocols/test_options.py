@@ -85,19 +85,13 @@ def test_labels_and_class_ids_add_up_and_a_label_may_have_a_comma(either):
     assert set(odd.labels) == {ODD_LABELS[0]} and odd.scores.min() < 0.25
 
 
-def test_agnostic_nms_also_holds_across_tiles(client):
-    from torchvision.ops import box_iou
+def test_agnostic_nms_also_merges_tiles_across_classes(client):
+    def count(**options):
+        # At an IoU of 1 NMS drops nothing, so only the merge can.
+        return len(client.detect(PICTURE, nms_iou=1, max_detections=2000, **options))
 
-    def overlaps_across_classes(**options):
-        found = client.detect(
-            picture(0, 700, 500), tiling=True, nms_iou=0.5, max_detections=2000, **options
-        )
-        boxes = torch.from_numpy(found.boxes)
-        return (
-            (box_iou(boxes, boxes).numpy() > 0.7) & (found.class_ids[:, None] != found.class_ids)
-        ).sum()
-
-    assert overlaps_across_classes() > 0 == overlaps_across_classes(agnostic_nms=True)
+    assert count(agnostic_nms=True) == count()
+    assert 0 < count(agnostic_nms=True, tiling=True) < count(tiling=True)
 
 
 def test_requests_with_different_options_share_a_batch(tmp_path):

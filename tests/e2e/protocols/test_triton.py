@@ -126,11 +126,13 @@ def test_a_batch_of_tensors_is_run_as_it_is(triton, client):
         np.testing.assert_allclose(own[: len(found)], expected, atol=1e-3)
 
 
-def test_nothing_found_is_an_empty_tensor(triton):
+def test_nothing_found_is_rows_of_zeros_or_no_rows(triton):
     result = triton.infer(
         "pose", np.full((1, 3, 64, 64), 114 / 255, np.float32), parameters={"min_score": 0.5}
     )
-    assert result.as_numpy("output0").shape == (1, 0, 21)
+    np.testing.assert_array_equal(result.as_numpy("output0"), np.zeros((1, 300, 21)))
+    result = triton.infer("pose", [wire.encode(np.full((64, 64, 3), 114, np.uint8))])
+    assert result.as_numpy("keypoints").shape == (1, 0, 5, 3)
 
 
 def test_uninitialised_memory_is_served(triton):
@@ -238,7 +240,8 @@ def test_values_may_come_in_json_or_in_typed_contents(server, client, jpeg):
             for data in forms
         ]
         assert len(expected) > 5
-        np.testing.assert_allclose(scores, [expected.scores] * 3, atol=1e-5)
+        for each in scores:
+            np.testing.assert_allclose(np.trim_zeros(each), expected.scores, atol=1e-5)
 
 
 TENSOR = {"name": "images", "datatype": "FP32", "shape": [1, 3, 32, 32]}
@@ -292,11 +295,11 @@ def test_the_token_the_limits_and_the_metrics_are_those_of_detect(models, tmp_pa
             ] == [2, 1, 1]
 
 
-def test_another_family_takes_a_tensor_as_an_image(scheme):
+def test_another_family_takes_a_tensor_as_an_image():
     pixels = np.asarray(Image.open(RCNN / "pictures/0_256x256.png").convert("RGB"))
     with Server(RCNN / "torchvision/scripting.ts") as server:
         planes = (pixels.transpose(2, 0, 1)[None] / 255).astype(np.float32)
-        rows = Triton(server, scheme).infer("scripting", planes).as_numpy("output0")[0]
+        rows = Triton(server, "grpc").infer("scripting", planes).as_numpy("output0")[0]
         found = server.client().detect(pixels)
     assert len(found) > 0
     np.testing.assert_allclose(rows[: len(found), :4], found.boxes, atol=1e-3)

@@ -21,7 +21,7 @@ def yolo(source, task=None):
     return YOLO(source, task=task)
 
 
-def remote(server, scheme, name, task=None):
+def remote(server, scheme, name, task="detect"):
     return yolo(f"{server.http if scheme == 'http' else f'grpc://{server.grpc}'}/{name}", task)
 
 
@@ -126,7 +126,7 @@ def test_a_model_that_loads_on_demand_has_its_names_at_the_first_call(models):
     ],
 )
 def test_a_trained_model_gives_what_its_checkpoint_gives(tmp_path, name, task, folder):
-    photos = shared_photos(folder)[:6]
+    photos = shared_photos(folder)[:8]
     (tmp_path / "best.torchscript").symlink_to(ultralytics_export(name, dynamic=True))
     local = yolo(checkpoint(name))
     expected = [local.predict(photo, imgsz=640)[0] for photo in photos]

@@ -1,6 +1,7 @@
 """The command's flags, and its steps in order."""
 
 import argparse
+import importlib.util
 import json
 from pathlib import Path
 
@@ -57,8 +58,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _read_dataset(arguments: argparse.Namespace) -> Dataset:
-    from boxserve.models.evaluation.yolo_dataset import read_yolo
-
     file = arguments.dataset
     if file.is_dir():
         usual = (
@@ -68,6 +67,8 @@ def _read_dataset(arguments: argparse.Namespace) -> Dataset:
     if file.suffix.lower() == ".json":
         return read_coco(file, arguments.images)
     if file.suffix.lower() in (".yaml", ".yml"):
+        from boxserve.models.evaluation.yolo_dataset import read_yolo
+
         return read_yolo(file, arguments.split, arguments.images)
     raise ExportError(
         f"{file} is not a .json or a .yaml, nor a folder with annotations.json or data.yaml."
@@ -86,12 +87,12 @@ def _connect(arguments: argparse.Namespace) -> boxserve.Client:
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
-    try:
-        from boxserve.models.evaluation import predictions, report, scoring
+    # Before the long run, and not after it.
+    if not all(map(importlib.util.find_spec, ("matplotlib", "pycocotools", "yaml"))):
+        raise ExportError("eval needs more packages. Use `pip install 'boxserve[eval]'`.")
+    from boxserve.models.evaluation import predictions, report, scoring
 
-        dataset = _read_dataset(arguments)
-    except ModuleNotFoundError as error:
-        raise ExportError(f"{error}. Use `pip install 'boxserve[eval]'`.") from None
+    dataset = _read_dataset(arguments)
     scoring.check_labels(dataset, arguments.iou_type)
     options: boxserve.DetectOptions = {}
     options.update(

@@ -53,7 +53,7 @@ def predict(
                 _record(detection, image, iou_type)
                 | {"category_id": category_of[detection.class_id]}
                 for detection in found
-                if detection.class_id in category_of
+                if detection.class_id in category_of and not _is_empty(detection.mask)
             ]
             times.append(found.execution.times.total_ms - found.execution.times.queue_ms)
             precisions.add(found.execution.precision)
@@ -114,6 +114,11 @@ def _checked(
             f"labels are for {image['width']}x{image['height']}. Check its EXIF rotation."
         )
     return result
+
+
+def _is_empty(mask: boxserve.Mask | None) -> bool:
+    """Such a detection is no object, to Ultralytics and to our own label files."""
+    return mask is not None and len(mask.runs) < 2
 
 
 def _record(detection: boxserve.Detection, image: Record, iou_type: str) -> Record:
