@@ -14,21 +14,31 @@
 
 namespace boxserve {
 
-std::string FileDigest(const std::filesystem::path& file, const std::stop_token& stop) {
+std::string ModelDigest(const std::filesystem::path& model,
+                        const std::set<std::filesystem::path>& weights,
+                        const std::stop_token& stop) {
   const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> hash(EVP_MD_CTX_new(), EVP_MD_CTX_free);
-  bool hashing = hash && EVP_DigestInit_ex(hash.get(), EVP_sha256(), nullptr) == 1;
-  std::ifstream input(file, std::ios::binary);
+  const auto require = [](bool succeeded) {
+    if (!succeeded) throw Error(Code::kInternal, "OpenSSL cannot compute a SHA-256.");
+  };
+  require(hash && EVP_DigestInit_ex(hash.get(), EVP_sha256(), nullptr) == 1);
+
   std::vector<char> block(size_t{64} << 10);
-  while (hashing && input && !stop.stop_requested()) {
-    input.read(block.data(), std::ssize(block));
-    hashing = EVP_DigestUpdate(hash.get(), block.data(), input.gcount()) == 1;
-  }
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  if (!hashing || !input.eof() || EVP_DigestFinal_ex(hash.get(), digest.data(), nullptr) != 1) {
-    throw Error(Code::kFailedPrecondition,
-                "Cannot take the SHA-256 of {}. Check that it can be read.",
+  const auto add = [&](const std::filesystem::path& file) {
+    std::ifstream input(file, std::ios::binary);
+    while (input && !stop.stop_requested()) {
+      input.read(block.data(), std::ssize(block));
+      require(EVP_DigestUpdate(hash.get(), block.data(), input.gcount()) == 1);
+    }
+    if (input.eof()) return;
+    throw Error(Code::kFailedPrecondition, "Cannot read all of {}, to take its SHA-256.",
                 Quoted(file.filename().native()));
-  }
+  };
+  add(model);
+  for (const std::filesystem::path& file : weights) add(file);
+
+  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
+  require(EVP_DigestFinal_ex(hash.get(), digest.data(), nullptr) == 1);
   return fmt::format("{:02x}", fmt::join(digest, ""));
 }
 

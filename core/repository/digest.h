@@ -1,12 +1,16 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 #include <stop_token>
 #include <string>
 
 namespace boxserve {
 
-// The file's SHA-256 in hexadecimal. Throws Error if it cannot be read, or on `stop`.
-std::string FileDigest(const std::filesystem::path& file, const std::stop_token& stop);
+// The SHA-256, in hexadecimal, of a model's file followed by any that hold its weights. Throws
+// Error if one cannot be read, or on `stop`.
+std::string ModelDigest(const std::filesystem::path& model,
+                        const std::set<std::filesystem::path>& weights,
+                        const std::stop_token& stop);
 
 }  // namespace boxserve

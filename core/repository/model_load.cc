@@ -28,17 +28,20 @@ LoadResult LoadOnce(Runtime& runtime, const std::string& name, const ModelFiles&
   // Stamps come before reads, so that the next scan sees a change made in between.
   FilesVersion version = VersionOf(files, {});
   LoadResult result;
-  std::optional<std::string> labels_stamp;
+  const auto weight_files = runtime.WeightFiles(files.model);
+  for (const auto& weights : weight_files) version.AddNamed(weights);
+  std::filesystem::path labels_file;
+  std::optional<ModelConfig> config;
   try {
-    const ModelConfig config = ReadConfig(name, files, version.labels_file);
-    labels_stamp = FileStamp(version.labels_file);
-    std::shared_ptr<Model> model = runtime.Load(name, files.model, config, stop);
-    result.digest = FileDigest(files.model, stop);
+    config = ReadConfig(name, files, labels_file);
+    version.AddNamed(labels_file);
+    std::shared_ptr<Model> model = runtime.Load(name, files.model, *config, stop);
+    result.digest = ModelDigest(files.model, {weight_files.begin(), weight_files.end()}, stop);
     result.model = std::move(model);
   } catch (const std::exception& error) {
     result.error = ValidUtf8(error.what());
   }
-  version.labels_stamp = labels_stamp.value_or(FileStamp(version.labels_file));
+  if (!config) version.AddNamed(labels_file);
   result.version = std::move(version);
   return result;
 }
