@@ -111,3 +111,13 @@ def test_masks_are_the_cpus_though_they_are_rasterised_after_the_gpu_is_free(tmp
     agreement.check("masks", expected, answer)
     assert answer.execution.device == "cuda:0"
     assert min(agreement.mask_ious) > 0.99
+
+
+def test_thresholds_by_label_and_agnostic_nms_run_on_the_gpu(tmp_path):
+    tiny_yolo(tmp_path / "yolo.ts")
+    options = {"label_min_scores": {"car": 0.1}, "agnostic_nms": True, "input_size": 256}
+    with Server(tmp_path) as cpu, SimulatedServer(tmp_path, [""]) as gpu:
+        expected, found = (each.client().detect(picture(), **options) for each in (cpu, gpu))
+    assert (found.execution.device, found.execution.fallbacks) == ("cuda:0", [])
+    assert found.labels == expected.labels and found.scores.min() < 0.2
+    np.testing.assert_allclose(found.boxes, expected.boxes, atol=0.01)

@@ -1,5 +1,6 @@
 """ONNX files in the model folder: which is served, its weights beside it, and those refused."""
 
+import hashlib
 import shutil
 
 import numpy as np
@@ -141,6 +142,8 @@ def test_weights_beside_a_model_may_come_late_and_be_replaced(tmp_path, good):
             found, expected = (client.detect(PICTURE, model=name) for name in ("m", whole))
             assert len(expected) >= 10
             np.testing.assert_array_equal(found.boxes, expected.boxes)
+            content = (folder / "m.onnx").read_bytes() + weights.read_bytes()
+            assert found.model_digest == hashlib.sha256(content).hexdigest()
 
 
 def test_a_model_and_its_weights_may_both_be_links_into_a_cache(tmp_path, good):

@@ -101,9 +101,7 @@ def by_pycocotools(annotations, model, first_category, **options):
 
 def assert_scores(result, expected):
     map50_95, map50, classes = expected
-    print(
-        "eval:", result["map50_95"], result["map50"], "pycocotools:", map50_95, map50
-    )
+    print("eval:", result["map50_95"], result["map50"], "pycocotools:", map50_95, map50)
     assert 0.01 < map50_95 < map50 < 0.99
     assert (result["map50_95"], result["map50"]) == pytest.approx((map50_95, map50), abs=0.001)
     assert {each["name"]: each["map50_95"] for each in result["classes"]} == pytest.approx(

@@ -40,7 +40,9 @@ def test_generated_requests_get_the_replies_that_it_describes(server, tmp_path):
     ]
     # The HTTP library takes a method that it does not know, such as QUERY, for a malformed request.
     methods = ["GET", "POST", "PUT", "PATCH", "DELETE", "TRACE"]
-    (tmp_path / "schemathesis.toml").write_text(f"[phases.coverage]\nunexpected-methods = {methods}")
+    (tmp_path / "schemathesis.toml").write_text(
+        f"[phases.coverage]\nunexpected-methods = {methods}"
+    )
     command = ["schemathesis", "run", f"{server.http}/openapi.json", *flags]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -11,9 +11,11 @@ import torch
 from PIL import Image
 
 import boxserve
+from tests.e2e.families import rig
 from tests.e2e.protocols.conftest import ODD_LABELS
 from tests.support.data import RCNN, shared_data
 from tests.support.models import picture, tiny_yolo, ultralytics_export
+from tests.support.seeded_detrs import write_transformers_folder
 from tests.support.server import Server, run_boxserve, wait_until
 
 PICTURE = picture(0, 400, 300)
@@ -166,6 +168,28 @@ def test_an_rcnn_takes_a_shorter_side_unless_it_resizes_by_itself(tmp_path):
                 client.detect(photo, model="torchvision", **{option: 320})
 
 
+def test_a_detr_and_a_yunet_at_a_requests_size_are_as_at_their_yamls(tmp_path):
+    detr = rig.our_export(
+        rig.seeded_file("conditional_detr", write_transformers_folder, "conditional_detr")
+    )
+    yunet = shared_data("onnx/yunet_n_dynamic.onnx")
+    rig.fill(tmp_path, {"detr": detr, "detr_told": detr, "yunet": yunet, "yunet_told": yunet})
+    (tmp_path / "detr_told.yaml").write_text("min_size: 96")
+    (tmp_path / "yunet_told.yaml").write_text("input_size: 320")
+    with Server(tmp_path) as server:
+        client = server.client()
+        for model, image, side in [
+            ("detr", PICTURE, 96),
+            ("yunet", shared_data("faces/2008_002470.jpg"), 320),
+        ]:
+            found, usual = (
+                client.detect(image, model=model, min_score=0.2, input_size=each)
+                for each in (side, None)
+            )
+            assert_equal(found, client.detect(image, model=f"{model}_told", min_score=0.2))
+            assert found.scores[0] != usual.scores[0]
+
+
 def test_a_larger_input_finds_a_crowds_small_faces(tmp_path):
     photo = shared_data("faces/0_Parade_marchingband_1_465.jpg")
     (tmp_path / "face.ts").symlink_to(ultralytics_export("yolov8n-face", dynamic=True))
@@ -173,8 +197,7 @@ def test_a_larger_input_finds_a_crowds_small_faces(tmp_path):
         usual, larger = (
             len(server.client().detect(photo, input_size=side)) for side in (None, 1280)
         )
-    print(usual, larger)
-    assert larger > 1.2 * usual > 0
+    assert larger > 5 * usual > 0
 
 
 def test_the_yaml_gives_defaults_that_min_score_turns_off(models, client, tmp_path):

@@ -104,7 +104,7 @@ def test_tracking_follows_a_pan_as_with_the_local_file(server, models, scheme):
 
     expected = track(yolo(models / "detect.torchscript", "detect"))
     actual = track(remote(server, scheme, "detect"))
-    assert len(set(actual[0].id.tolist()) & set(actual[-1].id.tolist())) >= 3
+    assert len(actual[0]) > 1 and actual[0].id.tolist() == actual[-1].id.tolist()
     for wanted, got in zip(expected, actual, strict=True):
         np.testing.assert_allclose(got.xyxy, wanted.xyxy, atol=0.5)
 

@@ -4,6 +4,7 @@ import argparse
 import importlib.util
 import json
 from pathlib import Path
+from typing import cast
 
 import boxserve
 from boxserve.models.errors import ExportError
@@ -94,25 +95,21 @@ def evaluate(arguments: argparse.Namespace) -> None:
 
     dataset = _read_dataset(arguments)
     scoring.check_labels(dataset, arguments.iou_type)
-    options: boxserve.DetectOptions = {}
-    options.update(
-        {name: value for name in _OPTIONS if (value := getattr(arguments, name)) is not None}
-    )  # type: ignore[typeddict-item]
+    iou_type = arguments.iou_type
+    given = {name: value for name in _OPTIONS if (value := getattr(arguments, name)) is not None}
+    options = cast(boxserve.DetectOptions, given)
 
     results = []
     try:
         with _connect(arguments) as client:
-            # All names are checked before the first model's long run.
-            for name in [client.model(name).name for name in arguments.model or [""]]:
-                found = predictions.predict(
-                    client,
-                    dataset,
-                    arguments.iou_type,
-                    arguments.by_number,
-                    options | {"model": name},
-                )
+            candidates = [
+                predictions.prepare(client, name, dataset, iou_type, arguments.by_number)
+                for name in arguments.model or [""]
+            ]
+            for candidate in candidates:
+                found = predictions.predict(client, candidate, dataset, iou_type, options)
                 results.append(
-                    report.Result(found, scoring.score(dataset, found.records, arguments.iou_type))
+                    report.Result(found, scoring.score(dataset, found.records, iou_type))
                 )
     except boxserve.Error as error:
         raise ExportError(str(error)) from None

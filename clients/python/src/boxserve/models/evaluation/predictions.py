@@ -17,6 +17,12 @@ _MIN_SCORE = 0.001
 
 
 @dataclass(frozen=True)
+class Candidate:
+    model: boxserve.Model
+    category_of: dict[int, int]  # By class id, for the classes that the dataset has.
+
+
+@dataclass(frozen=True)
 class Predictions:
     model: boxserve.Model
     precision: str
@@ -24,22 +30,29 @@ class Predictions:
     milliseconds: float  # The median that the server spent on an image, less its wait in the queue.
 
 
-def predict(
-    client: boxserve.Client,
-    dataset: Dataset,
-    iou_type: str,
-    by_number: bool,
-    options: boxserve.DetectOptions,
-) -> Predictions:
-    name = options.get("model") or ""
+def prepare(
+    client: boxserve.Client, name: str, dataset: Dataset, iou_type: str, by_number: bool
+) -> Candidate:
+    """Everything that can refuse a model before its images are sent."""
     if client.model(name).unloaded:
         client.detect(np.zeros((1, 1, 3), np.uint8), model=name)
     model = client.model(name)
     if model.state != "READY":
         raise ExportError(f"the model {model.name} is not ready: {model.error or 'it is loading.'}")
     _check_outputs(model, iou_type)
-    category_of = _categories(model, dataset, by_number)
+    return Candidate(model, _categories(model, dataset, by_number))
+
+
+def predict(
+    client: boxserve.Client,
+    candidate: Candidate,
+    dataset: Dataset,
+    iou_type: str,
+    options: boxserve.DetectOptions,
+) -> Predictions:
+    model, category_of = candidate.model, candidate.category_of
     usual: boxserve.DetectOptions = {
+        "model": model.name,
         "min_score": max(_MIN_SCORE, model.lowest_min_score),
         "with_masks": iou_type == "segm" and model.has_masks,
     }
@@ -71,7 +84,6 @@ def _check_outputs(model: boxserve.Model, iou_type: str) -> None:
 
 
 def _categories(model: boxserve.Model, dataset: Dataset, by_number: bool) -> dict[int, int]:
-    """The dataset's category for each of the model's classes that it has."""
     if by_number:
         return {number: number for number in dataset.names}
 
