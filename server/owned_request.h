@@ -36,7 +36,7 @@ struct OwnedRequest {
     }
     size_t bytes =
         request.model.size() + request.id.size() + request.class_ids.size() * sizeof(int);
-    for (const std::string& label : request.labels) bytes += sizeof(label) + label.size();
+    for (const std::string& label : request.labels) bytes += sizeof(std::string) + label.size();
     for (const auto& entry : request.label_min_scores) bytes += sizeof(entry) + entry.first.size();
     request.other_bytes = static_cast<int64_t>(bytes);
   }

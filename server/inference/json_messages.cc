@@ -36,9 +36,10 @@ void ReadParameters(const json& object, ParameterMap& parameters) {
   }
 }
 
-std::string ParameterOr(const ParameterMap& parameters, const char* name, std::string otherwise) {
+std::string ParameterOr(const ParameterMap& parameters, const char* name,
+                        const std::string& otherwise) {
   const auto found = parameters.find(name);
-  return found == parameters.end() ? std::move(otherwise) : found->second.string_param();
+  return found == parameters.end() ? otherwise : found->second.string_param();
 }
 
 // JSON cannot carry bytes, so files come in base64. Its numbers were taken out while it was parsed.
