@@ -2,6 +2,7 @@
 
 #include <array>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -31,6 +32,7 @@ struct ModelConfig {
   std::optional<int> reduce_jpeg_to;
   std::optional<Color> color;
   std::optional<float> min_score;
+  std::map<std::string, float> label_min_scores;
   std::optional<float> nms_iou;
   std::optional<int> max_detections;
   std::optional<std::vector<std::string>> devices;

@@ -62,9 +62,12 @@ class Calibrator {
 
   Input InputOf(size_t photo, float min_score) const {
     const ModelSpec& spec = tuned_.cpu.family->spec;
-    Input input = tuned_.cpu.family->Prepare(job_.photo(photo));
-    input.params = ResolveParams({}, spec);
-    input.params.min_score = std::max(min_score, spec.lowest_min_score);
+    DetectParams params = ResolveParams({}, spec);
+    params.min_score = std::max(min_score, spec.lowest_min_score);
+    params.class_min_scores.clear();
+    params.other_min_score = 0;
+    Input input = tuned_.cpu.family->Prepare(job_.photo(photo), params);
+    input.params = params;
     return input;
   }
 

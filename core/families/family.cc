@@ -123,6 +123,8 @@ void ApplyLabelsAndDefaults(const Source& source, const ModelConfig& config, Fam
                                                  .nms_iou = config.nms_iou,
                                                  .max_detections = config.max_detections},
                                                 spec);
+    ResolveParams({.label_min_scores = config.label_min_scores}, spec);
+    spec.label_min_scores = config.label_min_scores;
     spec.min_score = defaults.min_score;
     spec.max_detections = defaults.max_detections;
     if (config.max_detections) spec.tiled_max_detections = defaults.max_detections;

@@ -4,7 +4,6 @@
 #include <openssl/evp.h>
 #include <openssl/sha.h>
 
-#include <algorithm>
 #include <array>
 #include <fstream>
 #include <memory>
@@ -19,24 +18,27 @@ std::string ModelDigest(const std::filesystem::path& model,
                         const std::vector<std::filesystem::path>& weights,
                         const std::stop_token& stop) {
   const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> hash(EVP_MD_CTX_new(), EVP_MD_CTX_free);
-  bool hashing = hash && EVP_DigestInit_ex(hash.get(), EVP_sha256(), nullptr) == 1;
+  const auto require = [](bool succeeded) {
+    if (!succeeded) throw Error(Code::kInternal, "OpenSSL cannot compute a SHA-256.");
+  };
+  require(hash && EVP_DigestInit_ex(hash.get(), EVP_sha256(), nullptr) == 1);
+
   std::vector<char> block(size_t{64} << 10);
   const auto add = [&](const std::filesystem::path& file) {
     std::ifstream input(file, std::ios::binary);
-    while (hashing && input && !stop.stop_requested()) {
+    while (input && !stop.stop_requested()) {
       input.read(block.data(), std::ssize(block));
-      hashing = EVP_DigestUpdate(hash.get(), block.data(), input.gcount()) == 1;
+      require(EVP_DigestUpdate(hash.get(), block.data(), input.gcount()) == 1);
     }
-    hashing = hashing && input.eof();
+    if (input.eof()) return;
+    throw Error(Code::kFailedPrecondition, "Cannot read all of {}, to take its SHA-256.",
+                Quoted(file.filename().native()));
   };
   add(model);
-  std::ranges::for_each(weights, add);
+  for (const std::filesystem::path& file : weights) add(file);
+
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  if (!hashing || EVP_DigestFinal_ex(hash.get(), digest.data(), nullptr) != 1) {
-    throw Error(Code::kFailedPrecondition,
-                "Cannot take the SHA-256 of {}. Check that it can be read.",
-                Quoted(model.filename().native()));
-  }
+  require(EVP_DigestFinal_ex(hash.get(), digest.data(), nullptr) == 1);
   return fmt::format("{:02x}", fmt::join(digest, ""));
 }
 

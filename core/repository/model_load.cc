@@ -24,9 +24,8 @@ LoadResult LoadOnce(Runtime& runtime, const std::string& name, const ModelFiles&
   try {
     config = ReadModelConfig(name, files, labels_file);
     version.AddNamed(labels_file);
-    config->read_calibration = [&] {
-      return ReadCalibration(files.model, ModelDigest(files.model, weights, stop));
-    };
+    result.digest = ModelDigest(files.model, weights, stop);
+    config->read_calibration = [&] { return ReadCalibration(files.model, result.digest); };
     result.model = runtime.Load(name, files.model, *config, stop);
   } catch (const std::exception& error) {
     result.error = ValidUtf8(error.what());

@@ -130,6 +130,18 @@ std::vector<std::string> LabelsOf(const YAML::Node& value, const fs::path& folde
   return labels;
 }
 
+std::map<std::string, float> ScoresByLabel(const YAML::Node& value) {
+  if (!value.IsMap()) Expected("labels with their scores, such as {person: 0.5, car: 0.3}", value);
+  std::map<std::string, float> scores;
+  for (const auto& entry : value) {
+    const std::string label(Trim(entry.first.Scalar()));
+    const bool added = scores.emplace(label, Number(entry.second, 0.0F, 1.0F)).second;
+    if (!added)
+      throw Error(Code::kFailedPrecondition, "{} is given twice. Keep one.", Quoted(label));
+  }
+  return scores;
+}
+
 KeyReaders ReadersInto(ModelConfig& config, const fs::path& yaml, fs::path& labels_file) {
   using Value = const YAML::Node&;
   return {
@@ -146,6 +158,7 @@ KeyReaders ReadersInto(ModelConfig& config, const fs::path& yaml, fs::path& labe
       {"mean", [&](Value v) { config.mean = ForEachChannel(v, 0); }},
       {"std", [&](Value v) { config.deviation = ForEachChannel(v, 0.001F); }},
       {"min_score", [&](Value v) { config.min_score = Number(v, 0.0F, 1.0F); }},
+      {"label_min_scores", [&](Value v) { config.label_min_scores = ScoresByLabel(v); }},
       {"nms_iou", [&](Value v) { config.nms_iou = Number(v, 0.0F, 1.0F); }},
       {"max_detections", [&](Value v) { config.max_detections = Number(v, 1, 1'000'000); }},
       {"device", [&](Value v) { config.devices = DevicesOf(v); }},

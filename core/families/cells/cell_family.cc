@@ -32,7 +32,7 @@ void CellFamily::DecodeInPlace(const at::Tensor& head, Size input) const {
 Detections CellFamily::ToDetections(const at::Tensor& rows, const Input& input) const {
   // Both libraries divide both axes by one ratio, whatever the resized image was truncated to.
   const Size size = input.image.size;
-  const double ratio = RatioFor(size);
+  const double ratio = RatioFor(size, input.params);
   const Mapping from_fractions = {{.size = {1, 1}}, input.original};
   const auto point_at = [&](const float* xy) {
     return Keypoint{from_fractions.X(static_cast<float>(xy[0] / (size.width * ratio))),
