@@ -34,6 +34,7 @@ add_subdirectory(serving)
 add_subdirectory(settings)
 add_subdirectory(repository)
 add_subdirectory(tiling)
+add_subdirectory(tracking)
 add_subdirectory(engine)
 
 # Whatever links this must also link a definition of FindAccelerators, such as boxserve_accelerator.

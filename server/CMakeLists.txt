@@ -21,7 +21,7 @@ add_subdirectory(page)
 set(grpc
   grpc/bounded_parse.cc grpc/detect_calls.cc grpc/grpc_connection.cc grpc/grpc_port.cc
   grpc/grpc_server.cc grpc/http2_frames.cc grpc/http2_uploads.cc grpc/open_calls.cc
-  grpc/tls_session.cc)
+  grpc/tls_session.cc grpc/track_call.cc track/frame_queue.cc track/turns.cc)
 set(serving
   http/body.cc http/connection.cc http/listener.cc http/origin.cc http/query.cc http/replies.cc
   http/router.cc http/routes.cc address.cc credentials.cc files.cc log_queue.cc metrics.cc

@@ -74,6 +74,9 @@ struct Metrics::Families {
                                          "Detection requests and stream frames, by outcome.");
   Family<Counter>& detections =
       AddCounter(registry, "boxserve_detections_total", "Detections returned.");
+  Counter& skipped_frames = AddCounter(registry, "boxserve_skipped_frames_total",
+                                       "Frames of live Track calls that gave way to newer ones.")
+                                .Add({});
   Family<Counter>& fallbacks = AddCounter(registry, "boxserve_fallbacks_total",
                                           "Steps taken so that a device could not fail a request.");
   Family<Counter>& loads =
@@ -155,6 +158,8 @@ void Metrics::OnRequest(std::string_view protocol, const Outcome& outcome) {
   }
 }
 
+void Metrics::OnSkippedFrame() { families_->skipped_frames.Increment(); }
+
 std::string Metrics::Scrape(const Engine& engine, const ServerGauges& server) const {
   Registry now;
   const auto set = [&](const char* name, const char* help, int64_t value) {
@@ -165,7 +170,7 @@ std::string Metrics::Scrape(const Engine& engine, const ServerGauges& server) co
   set("boxserve_requests_in_flight", "Requests accepted and not yet answered.", load.requests);
   set("boxserve_bytes_in_flight", "Bytes that those requests hold.", load.bytes);
   set("boxserve_pixels_in_flight", "Pixels that those requests hold.", load.pixels);
-  set("boxserve_open_streams", "DetectStream calls in progress.", server.open_streams);
+  set("boxserve_open_streams", "DetectStream and Track calls in progress.", server.open_streams);
   auto& uploads = AddGauge(now, "boxserve_upload_bytes", "Room held by large requests arriving.");
   uploads.Add({{"protocol", "grpc"}}).Set(static_cast<double>(server.grpc_upload_bytes));
   uploads.Add({{"protocol", "http"}}).Set(static_cast<double>(server.http_upload_bytes));

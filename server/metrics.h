@@ -30,6 +30,7 @@ class Metrics : public Observer {
   void OnStall(std::string_view model) override;
   void OnModelFreed(std::string_view model, bool evicted) override;
   void OnRequest(std::string_view protocol, const Outcome& outcome);
+  void OnSkippedFrame();
 
   // The text exposition format. Gauges are read now, so a removed model leaves none behind.
   std::string Scrape(const Engine& engine, const ServerGauges& server) const;

@@ -46,7 +46,7 @@ void LogRequest(std::string_view protocol, const Outcome& outcome, bool log_requ
 void Submit(Engine& engine, OwnedRequest owned, const Call& call, Engine::Callback done) {
   owned.request.deadline = call.deadline;
   owned.request.cancelled = call.cancelled;
-  engine.Detect(std::move(owned.request),
+  engine.Detect(std::move(owned.request), call.seen,
                 [kept = std::move(owned.image_bytes), done = std::move(done)](Outcome outcome) {
                   done(std::move(outcome));
                 });

@@ -15,9 +15,10 @@ namespace boxserve {
 
 // What a transport knows of a request besides its message.
 struct Call {
-  std::string_view protocol;  // A literal: "grpc", "stream" or "http".
+  std::string_view protocol;  // A literal: "grpc", "stream", "track" or "http".
   Clock::time_point deadline = Clock::time_point::max();
   std::shared_ptr<std::atomic<bool>> cancelled = std::make_shared<std::atomic<bool>>(false);
+  std::shared_ptr<Observation> seen;  // For a frame that is to be tracked; see Engine::Detect.
 };
 
 // Runs `owned` on `engine`, keeping its image alive meanwhile. Completes as Engine::Detect does.
@@ -36,6 +37,8 @@ class Pipeline {
 
   // Counts and logs a detection request that is turned away before it reaches the engine.
   Outcome Refuse(const Call& call, Error error, std::string_view request_id = {});
+
+  void CountSkippedFrame() { metrics_.OnSkippedFrame(); }
 
   std::optional<Error> CheckToken(std::string_view authorization) const;
   std::optional<Error> CheckSize(uint64_t image_bytes) const;

@@ -166,6 +166,12 @@ Reply ToProto(const Outcome& outcome) {
   return reply;
 }
 
+v1::Detection ToProto(const Detection& detection) {
+  v1::Detection message;
+  Fill(detection, message);
+  return message;
+}
+
 v1::Status ToProto(const Error& error, std::string_view request_id) {
   v1::Status message;
   message.set_code(static_cast<int>(error.code()));

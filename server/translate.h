@@ -20,6 +20,7 @@ using Reply = v1::DetectStreamResponse;
 OwnedRequest FromProto(v1::DetectRequest message);
 
 Reply ToProto(const Outcome& outcome);
+v1::Detection ToProto(const Detection& detection);
 v1::Status ToProto(const Error& error, std::string_view request_id = {});
 v1::Model ToProto(const ModelInfo& model);
 v1::ListModelsResponse ToProto(std::span<const ModelInfo> models);

@@ -1,1 +1,2 @@
-boxserve_layer(engine SOURCES engine.cc pass_runner.cc task.cc USES repository scheduling tiling)
+boxserve_layer(engine SOURCES engine.cc pass_runner.cc task.cc
+  USES repository scheduling tiling tracking)

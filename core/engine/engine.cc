@@ -48,8 +48,8 @@ class Engine::Impl {
     repository_.Start();
   }
 
-  void Detect(Request request, Callback done) {
-    auto task = std::make_shared<Task>(std::move(request), std::move(done));
+  void Detect(Request request, std::shared_ptr<Observation> seen, Callback done) {
+    auto task = std::make_shared<Task>(std::move(request), std::move(done), std::move(seen));
     task->arrived = Clock::now();
     try {
       Accept(*task);
@@ -151,6 +151,7 @@ class Engine::Impl {
   }
 
   void Complete(Task& task, std::variant<Response, Error> result) {
+    task.frame = {};
     admission_.Release(task.claim, Clock::now() - task.arrived);
     task.done({task.claim.model, task.request.id, std::move(result)});
     task.done = nullptr;
@@ -178,7 +179,11 @@ Engine::~Engine() { Drain(); }
 void Engine::Start() { impl_->Start(); }
 
 void Engine::Detect(Request request, Callback done) {
-  impl_->Detect(std::move(request), std::move(done));
+  impl_->Detect(std::move(request), nullptr, std::move(done));
+}
+
+void Engine::Detect(Request request, std::shared_ptr<Observation> seen, Callback done) {
+  impl_->Detect(std::move(request), std::move(seen), std::move(done));
 }
 
 void Engine::Reload() { impl_->repository_.RequestReload(); }

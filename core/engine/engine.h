@@ -16,6 +16,7 @@
 namespace boxserve {
 
 class Runtime;
+struct Observation;
 
 // Images in, detections out, for every model in a folder. All methods are thread-safe.
 class Engine {
@@ -42,6 +43,10 @@ class Engine {
   // Never blocks or throws. Calls `done` exactly once, on any thread, possibly before returning.
   // `done` must not block or throw.
   void Detect(Request request, Callback done);
+
+  // The same for a frame of a video. Before a `done` that succeeds, it fills `seen` with what a
+  // Tracker needs besides the response.
+  void Detect(Request request, std::shared_ptr<Observation> seen, Callback done);
 
   // Has the folder read again soon, retrying the models that failed. Does not block.
   void Reload();

@@ -86,6 +86,10 @@ Jobs PreparePasses(const std::shared_ptr<Task>& task, int max_tiles) {
   }
   windows.insert(windows.begin(), {.size = size});
 
+  if (task->seen) task->frame = image;
+  const DetectParams params =
+      task->seen ? WithWeakDetections(task->params, request, model.spec()) : task->params;
+
   Jobs jobs;
   for (const Window& window : windows) {
     auto pass = std::make_unique<Pass>();
@@ -93,7 +97,7 @@ Jobs PreparePasses(const std::shared_ptr<Task>& task, int max_tiles) {
     pass->index = jobs.size();
     pass->input = model.Prepare(jobs.empty() ? image : Crop(image, window));
     pass->input.original = window.size;
-    pass->input.params = task->params;
+    pass->input.params = params;
     pass->target = &model;
     pass->shape = uint64_t{1} * pass->input.shape.width << 32 | pass->input.shape.height;
     pass->deadline = request.deadline;
@@ -130,6 +134,11 @@ std::variant<Response, Error> Task::Conclude() {
   }
   for (Detection& detection : response.detections) {
     detection.label = LabelOf(detection.class_id, spec);
+  }
+  if (seen) {
+    *seen = Observe(frame, params, response);
+    seen->least_start_score = LeastStartScore(spec);
+    seen->reports_weak = !request.min_score;
   }
 
   StageTimes& times = response.execution.times;

@@ -10,6 +10,7 @@
 #include "core/repository/served_model.h"
 #include "core/scheduling/admission.h"
 #include "core/tiling/merge.h"
+#include "core/tracking/observation.h"
 
 namespace boxserve {
 
@@ -29,6 +30,8 @@ struct Task {
 
   Request request;
   std::function<void(Outcome)> done;
+  std::shared_ptr<Observation> seen;          // Null unless it is a frame to be tracked,
+  Image frame;                                // whose pixels are then kept to the end.
   std::shared_ptr<const ServedModel> served;  // Null while it waits for its model to load.
   DetectParams params;
   Size stored_size;  // Of its image, before any rotation.

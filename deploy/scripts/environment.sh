@@ -96,8 +96,11 @@ install_python_packages() {
   UV_CACHE_DIR=${UV_CACHE_DIR:-$cache_dir/uv} "$prefix/bin/uv" pip install \
     --python "$prefix/bin/python" --requirements "$specs_dir/python.txt" >&2 ||
     die "the Python packages could not be installed. Run again to resume."
-  printf '#!/bin/sh\nexec python -m boxserve.models "$@"\n' >"$prefix/bin/boxserve-models"
-  chmod +x "$prefix/bin/boxserve-models"
+  local program
+  for program in models video; do
+    printf '#!/bin/sh\nexec python -m boxserve.%s "$@"\n' "$program" >"$prefix/bin/boxserve-$program"
+    chmod +x "$prefix/bin/boxserve-$program"
+  done
   echo "$wanted" >"$stamp"
 }
 

@@ -104,7 +104,8 @@ void AddLimitFlags(Command& command, ServeOptions& options) {
            "Large requests that are still arriving, on each API port")
       .Add("--client-timeout", Duration(options.client_timeout),
            "How long a client may take over a handshake, or each 64KiB sent or received")
-      .Add("--max-streams", Integer(options.max_streams, 1, kMany), "Open DetectStream calls")
+      .Add("--max-streams", Integer(options.max_streams, 1, kMany),
+           "Open DetectStream and Track calls")
       .Add("--stream-window", Integer(options.stream_window, 1, 1024),
            "Unanswered frames of one stream");
 }

@@ -7,42 +7,13 @@
 
 #include "core/base/text.h"
 #include "server/grpc/bounded_parse.h"
-#include "server/grpc/ordered_stream.h"
+#include "server/grpc/image_stream.h"
 
 namespace boxserve {
 namespace {
 
 // Clients drop a call whose metadata passes 8 KiB, and percent-encoding can triple a message.
 constexpr size_t kLongestStatusMessage = 2000;
-
-Call CallOf(const grpc::CallbackServerContext& context, std::string_view protocol) {
-  Call call{.protocol = protocol};
-  const auto now = std::chrono::system_clock::now();
-  if (context.deadline() < now + std::chrono::years(1)) {
-    call.deadline = Clock::now() + (context.deadline() - now);
-  }
-  return call;
-}
-
-// Tells a connection, while it lives, that a call on it takes images.
-class ImageCall {
- public:
-  ImageCall(const grpc::CallbackServerContext& context, GrpcPort& port)
-      : connection_(port.Find(context.peer())) {
-    if (connection_) connection_->AddImageCall();
-  }
-  ImageCall(const ImageCall&) = delete;
-  ~ImageCall() {
-    if (connection_) connection_->RemoveImageCall();
-  }
-
-  Clock::time_point LastProgress() const {
-    return connection_ ? connection_->LastProgress() : Clock::time_point();
-  }
-
- private:
-  const std::shared_ptr<GrpcConnection> connection_;
-};
 
 // What a message comes to: a request, or the reason why it is none.
 struct Arrival {
@@ -79,10 +50,6 @@ void Run(Arrival arrival, Pipeline& pipeline, const Call& call, std::function<vo
 
 Error NeverArrived() {
   return Error(Code::kCancelled, "The call ended before its request had arrived.");
-}
-
-Error ShuttingDown() {
-  return Error(Code::kUnavailable, "The server is shutting down. Send the rest to another one.");
 }
 
 class DetectCall : public DetectReactor, public std::enable_shared_from_this<DetectCall> {
@@ -190,32 +157,9 @@ class DetectCall : public DetectReactor, public std::enable_shared_from_this<Det
   Reply reply_;
 };
 
-class StreamCall : public StreamReactor,
-                   public OrderedStream<Reply>::Transport,
-                   public std::enable_shared_from_this<StreamCall> {
+class StreamCall : public ImageStream<Reply, Reply> {
  public:
-  StreamCall(grpc::CallbackServerContext& context, Pipeline& pipeline, OpenCalls& streams,
-             GrpcPort& port)
-      : context_(context),
-        pipeline_(pipeline),
-        streams_(streams),
-        image_call_(context, port),
-        call_(CallOf(context, "stream")) {}
-
-  void Start() {
-    self_ = shared_from_this();
-    if (auto error = CheckToken(context_, pipeline_)) return Refuse(std::move(*error));
-    const bool added =
-        streams_.Add(this, {.interrupt = [self = self_] { self->stream_.Interrupt(); }});
-    if (!added) {
-      return Refuse(Error(Code::kResourceExhausted,
-                          "{} streams are open, which is the limit. Close one, or raise "
-                          "--max-streams.",
-                          pipeline_.options().max_streams)
-                        .WithRetryAfter(kTransportRetryHint));
-    }
-    stream_.Start();
-  }
+  using ImageStream::ImageStream;
 
   void OnReadDone(bool ok) override {
     if (!ok) return stream_.OnLastFrame();
@@ -223,57 +167,14 @@ class StreamCall : public StreamReactor,
     tiled_ = frame.owned && frame.owned->request.tiling;
     const std::optional<uint64_t> number = stream_.OnFrame();
     if (!number) return;
-    auto done = [self = self_, number = *number](Reply reply) {
-      self->stream_.Complete(number, std::move(reply));
+    auto done = [this, alive = KeepAlive(), number = *number](Reply reply) {
+      stream_.Complete(number, std::move(reply));
     };
     Run(std::move(frame), pipeline_, call_, std::move(done));
   }
 
-  void OnWriteDone(bool ok) override { stream_.OnWritten(ok); }
-
-  void OnCancel() override {
-    *call_.cancelled = true;
-    if (!refused_) stream_.Break();
-  }
-
-  void OnDone() override {
-    const auto self = std::move(self_);
-    streams_.Remove(this);
-  }
-
  private:
-  // Windows shrink as streams are added, to leave half of a model's queue to other callers.
-  size_t Window() const override {
-    if (tiled_) return 1;  // The tiles of one frame can fill that half by themselves.
-    const ServeOptions& options = pipeline_.options();
-    const Limits& limits = options.engine.limits;
-    const int shared = std::min(limits.max_queue, limits.max_requests_in_flight) / 2;
-    return std::clamp(shared / std::max(streams_.count(), 1), 1, options.stream_window);
-  }
-
-  void Read() override { StartRead(&bytes_); }
   void Write(const Reply& reply) override { StartWrite(&reply); }
-
-  void End(StreamEnd end) override {
-    if (end == StreamEnd::kInterrupted) return Finish(ToGrpc(ToProto(ShuttingDown()), context_));
-    Finish(end == StreamEnd::kComplete ? grpc::Status::OK : grpc::Status::CANCELLED);
-  }
-
-  void Refuse(Error error) {
-    refused_ = true;
-    Finish(ToGrpc(ToProto(pipeline_.Refuse(call_, std::move(error))).status(), context_));
-  }
-
-  grpc::CallbackServerContext& context_;
-  Pipeline& pipeline_;
-  OpenCalls& streams_;
-  const ImageCall image_call_;
-  const Call call_;
-  std::shared_ptr<StreamCall> self_;
-  std::atomic<bool> tiled_ = false;
-  bool refused_ = false;  // Set before gRPC is given the reactor.
-  grpc::ByteBuffer bytes_;
-  OrderedStream<Reply> stream_{*this};
 };
 
 }  // namespace
@@ -287,9 +188,22 @@ DetectReactor* StartDetect(grpc::CallbackServerContext& context, Pipeline& pipel
 
 StreamReactor* StartStream(grpc::CallbackServerContext& context, Pipeline& pipeline,
                            OpenCalls& streams, GrpcPort& port) {
-  const auto call = std::make_shared<StreamCall>(context, pipeline, streams, port);
-  call->Start();
+  const auto call = std::make_shared<StreamCall>(context, pipeline, streams, port, "stream");
+  call->Start(call);
   return call.get();
+}
+
+Call CallOf(const grpc::CallbackServerContext& context, std::string_view protocol) {
+  Call call{.protocol = protocol};
+  const auto now = std::chrono::system_clock::now();
+  if (context.deadline() < now + std::chrono::years(1)) {
+    call.deadline = Clock::now() + (context.deadline() - now);
+  }
+  return call;
+}
+
+Error ShuttingDown() {
+  return Error(Code::kUnavailable, "The server is shutting down. Send the rest to another one.");
 }
 
 void ParseBounded(grpc::ByteBuffer& bytes, google::protobuf::Message& message) {

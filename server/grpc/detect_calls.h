@@ -22,6 +22,11 @@ DetectReactor* StartDetect(grpc::CallbackServerContext& context, Pipeline& pipel
 StreamReactor* StartStream(grpc::CallbackServerContext& context, Pipeline& pipeline,
                            OpenCalls& streams, GrpcPort& port);
 
+Call CallOf(const grpc::CallbackServerContext& context, std::string_view protocol);
+
+// UNAVAILABLE, for the calls that a shutdown ends.
+Error ShuttingDown();
+
 // Within the limits of bounded_parse.h. Empties `bytes`, to give their memory back. Throws.
 void ParseBounded(grpc::ByteBuffer& bytes, google::protobuf::Message& message);
 

@@ -16,6 +16,7 @@
 #include "boxserve/v1/detection.grpc.pb.h"
 #include "core/base/log.h"
 #include "server/grpc/detect_calls.h"
+#include "server/grpc/track_call.h"
 #include "server/log_queue.h"
 
 namespace boxserve {
@@ -56,7 +57,8 @@ class Service : public v1::DetectionService::CallbackService {
   Service(Pipeline& pipeline, GrpcPort& port)
       : calls(MostCalls(pipeline.options())),
         streams(pipeline.options().max_streams),
-        pipeline_(pipeline) {
+        pipeline_(pipeline),
+        turns_(std::make_shared<Turns>(pipeline.options().engine.limits)) {
     // On the wire a unary call is a stream of one message. Served as such, gRPC leaves it to us
     // whether to read that message.
     MarkMethodStreamed(IndexOf("Detect"), nullptr);
@@ -65,6 +67,9 @@ class Service : public v1::DetectionService::CallbackService {
     });
     AddStream<Reply>("DetectStream", [this, &port](auto* context) {
       return StartStream(*context, pipeline_, streams, port);
+    });
+    AddStream<v1::TrackResponse>("Track", [this, &port](auto* context) {
+      return StartTrack(*context, pipeline_, streams, port, turns_);
     });
 
     const Engine& engine = pipeline.engine();
@@ -119,6 +124,7 @@ class Service : public v1::DetectionService::CallbackService {
   }
 
   Pipeline& pipeline_;
+  const std::shared_ptr<Turns> turns_;
 };
 
 int Saturate(int64_t value) { return static_cast<int>(std::min<int64_t>(value, INT_MAX)); }

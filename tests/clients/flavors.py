@@ -17,7 +17,12 @@ class Awaited:
         return lambda *arguments, **options: self._runner.run(method(*arguments, **options))
 
     def stream(self, *arguments, **options):
-        results = self._client.stream(*arguments, **options)
+        return self._each(self._client.stream(*arguments, **options))
+
+    def track(self, *arguments, **options):
+        return self._each(self._client.track(*arguments, **options))
+
+    def _each(self, results):
         run = self._runner.get_loop().run_until_complete
         try:
             while (result := run(anext(results, None))) is not None:

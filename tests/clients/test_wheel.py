@@ -16,9 +16,11 @@ import boxserve
 from tests.support.cache import cache_root
 from tests.support.data import ROOT
 from tests.support.pictures import picture
+from tests.video.files import TONE, read_sound, read_video, write_video
 
 PROJECT = tomllib.loads((ROOT / "clients/python/pyproject.toml").read_text())["project"]
-OLDEST = [requirement.replace(">=", "==") for requirement in PROJECT["dependencies"]]
+VIDEO = PROJECT["optional-dependencies"]["video"]
+OLDEST = [requirement.replace(">=", "==") for requirement in PROJECT["dependencies"] + VIDEO]
 
 
 def run(*command):
@@ -65,7 +67,7 @@ def test_the_wheel_is_typed_and_of_the_packages_version(wheel):
 
 @pytest.mark.parametrize(
     ("python", "packages"),
-    [("3.10", OLDEST), ("3.13", ["supervision"])],
+    [("3.10", OLDEST), ("3.13", ["supervision", *VIDEO])],
     ids=["oldest", "newest"],
 )
 def test_the_installed_client_works(server, wheel, tmp_path, python, packages):
@@ -92,3 +94,8 @@ def test_the_installed_client_works(server, wheel, tmp_path, python, packages):
     else:
         assert f"protobuf=={report['versions']['protobuf']}" in OLDEST
     assert "yolo11n" in run(venv / "bin/boxserve-models", "list")
+
+    video = write_video(tmp_path / "a.mov", [pixels] * 10, sound="pcm_mulaw", turn=(90, False))
+    run(venv / "bin/boxserve-video", video, "--server", server.grpc, "--out", tmp_path / "b.mp4")
+    assert [frame.shape for _, frame in read_video(tmp_path / "b.mp4")] == [(480, 240, 3)] * 10
+    assert read_sound(tmp_path / "b.mp4") == pytest.approx((1, TONE), rel=0.1)

@@ -6,13 +6,14 @@ add_subdirectory(fusion)
 add_subdirectory(image)
 add_subdirectory(ladder)
 add_subdirectory(ops)
+add_subdirectory(tracking)
 
 boxserve_sources_of(engine_sources
   boxserve_engine boxserve_repository boxserve_scheduling boxserve_tiling)
 set(cases engine/engine_test.cc engine/on_demand_test.cc engine/reload_test.cc engine/stall_test.cc
   scheduling/batcher_test.cc)
 boxserve_test(engine_test SANITIZE thread SOURCES ${cases} ${engine_sources}
-  LIBRARIES boxserve_settings boxserve_image)
+  LIBRARIES boxserve_settings boxserve_image boxserve_tracking)
 boxserve_compile_together(engine_test engine ${engine_sources})
 boxserve_compile_together(engine_test cases ${cases})
 

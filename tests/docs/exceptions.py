@@ -36,6 +36,9 @@ EXCUSED = {
         "tests/clients/test_examples.py builds and runs it, and one compilation is enough"
     ),
     ("docs/other-languages.md", "apt-get"): "it needs sudo; see tests/clients/test_examples.py",
+    ("docs/video.md", "tests.benchmarks.video"): (
+        "it measures for minutes; see tests/video/test_accuracy.py and tests/load/test_cameras.py"
+    ),
     ("docs/page.md", "pytest"): "it is a test command",
     ("docs/python.md", "pip install"): f"{_INSTALLS}; see tests/clients/test_wheel.py",
 }

@@ -16,6 +16,7 @@ from tests.support.certificates import write_certificates
 from tests.support.data import ROOT
 from tests.support.models import checkpoint, picture, tiny_yolo
 from tests.support.server import BINARY, LISTENERS, wait_until
+from tests.video.files import write_video
 
 # The real script, except that it builds nothing under the other tests' feet.
 _RUN = """#!/usr/bin/env bash
@@ -83,6 +84,7 @@ class Reader:
         (self.folder / "photos").mkdir()
         for seed, name in enumerate(["photo", "street", "photos/a", "photos/b"]):
             Image.fromarray(picture(seed, 320, 240)).save(self.folder / f"{name}.jpg")
+        write_video(self.folder / "street.mp4", [picture(0, 320, 240)] * 3)
         shutil.copytree(models, self.folder / "models")
         shutil.copy(checkpoint("yolo11n"), self.folder / "yolo11n.pt")
         write_certificates(self.folder)

@@ -1,8 +1,9 @@
 set(server ${BOXSERVE_ROOT}/server)
 
 set(gate ${server}/units.cc ${server}/upload_gate.cc)
-set(threaded log_queue_test.cc stream_test.cc upload_gate_test.cc
-  ${server}/grpc/open_calls.cc ${server}/log_queue.cc)
+set(threaded frame_queue_test.cc log_queue_test.cc stream_test.cc upload_gate_test.cc
+  ${server}/grpc/open_calls.cc ${server}/log_queue.cc ${server}/track/frame_queue.cc
+  ${server}/track/turns.cc)
 set(parsing http2_uploads_test.cc parsing_test.cc ${server}/address.cc
   ${server}/grpc/http2_frames.cc ${server}/grpc/http2_uploads.cc ${server}/http/origin.cc)
 

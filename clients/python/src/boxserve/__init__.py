@@ -8,9 +8,11 @@ from ._async_client import AsyncClient
 from ._client import Client
 from ._detection import Detection, Mask, OrientedBox
 from ._errors import Error
+from ._frames import Frame
 from ._images import ImageLike
 from ._records import Device, Execution, Fallback, Model, OperatorPlacement, Replica, StageTimes
 from ._results import Detections
+from ._tracks import Tracks
 from ._transport import DetectOptions, Tiling, Tls
 
 __version__ = "0.1.0"
@@ -25,6 +27,7 @@ __all__ = [
     "Error",
     "Execution",
     "Fallback",
+    "Frame",
     "ImageLike",
     "Mask",
     "Model",
@@ -34,4 +37,5 @@ __all__ = [
     "StageTimes",
     "Tiling",
     "Tls",
+    "Tracks",
 ]

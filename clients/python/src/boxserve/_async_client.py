@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Sequence
-from concurrent.futures import Future
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 from ._client import check_many, raise_if_error
 from ._errors import Error
+from ._frames import Frame, VideoLike, open_source
 from ._images import ImageLike
 from ._records import Device, Model
 from ._results import Detections
 from ._routing import Attempts, BaseClient, Route
 from ._stream_errors import BLANK_IMAGE, StreamErrors
+from ._tracking import TrackPlan, TrackSession
+from ._tracks import Tracks
 from ._transport import DetectOptions, Detector, Request, T, make_request
 
 if TYPE_CHECKING:
@@ -96,6 +99,36 @@ class AsyncClient(BaseClient):
         finally:
             for stream in streams:
                 stream.close()
+
+    async def track(
+        self,
+        source: VideoLike | AsyncIterable[ImageLike | Frame],
+        *,
+        live: bool | None = None,
+        fps: float | None = None,
+        max_missed_seconds: float | None = None,
+        jpeg_quality: int | None = None,
+        concurrency: int | None = None,
+        timeout: float | None = None,
+        **options: Unpack[DetectOptions],
+    ) -> AsyncGenerator[Tracks | Error, None]:
+        """As Client.track. The frames may also come from an asynchronous iterable."""
+        blank = make_request(BLANK_IMAGE, options)
+        plan = TrackPlan(blank, concurrency, max_missed_seconds, jpeg_quality, timeout)
+        errors = StreamErrors(at_once=True)
+        with contextlib.ExitStack() as stack:
+            if isinstance(source, AsyncIterable):
+                source = stack.enter_context(_read_from_threads(source))
+            opened = await asyncio.to_thread(open_source, source, live, fps)
+            session = stack.enter_context(contextlib.closing(TrackSession(self, opened, plan)))
+            while (result := await asyncio.wrap_future(session.next_result())) is not None:
+                errors.add(result)
+                if errors.needs_check:
+                    (checked,) = await self.detect_many(
+                        [BLANK_IMAGE], return_errors=True, timeout=timeout, **options
+                    )
+                    errors.check(checked)
+                yield result
 
     async def models(self, *, timeout: float | None = None) -> list[Model]:
         """As Client.models."""
@@ -194,3 +227,28 @@ async def _each(images: Images) -> AsyncGenerator[ImageLike, None]:
     end: Any = object()
     while (image := await asyncio.to_thread(next, iterator, end)) is not end:
         yield image
+
+
+@contextlib.contextmanager
+def _read_from_threads(items: AsyncIterable[T]) -> Iterator[Iterator[T]]:
+    """A plain iterator for another thread, which this loop feeds. Leaving ends its wait."""
+    loop, iterator = asyncio.get_running_loop(), aiter(items)
+    left: Future[None] = Future()
+    end: Any = object()
+
+    async def read() -> T:
+        return await anext(iterator, end)
+
+    def each() -> Iterator[T]:
+        while not left.done():
+            reading = asyncio.run_coroutine_threadsafe(read(), loop)
+            wait([reading, left], return_when="FIRST_COMPLETED")
+            cancelled = reading.cancel()
+            if cancelled or reading.result() is end:
+                return
+            yield reading.result()
+
+    try:
+        yield each()
+    finally:
+        left.set_result(None)

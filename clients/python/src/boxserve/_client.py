@@ -12,11 +12,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from ._errors import Error
+from ._frames import VideoLike, open_source
 from ._images import ImageLike
 from ._records import Device, Model
 from ._results import Detections
 from ._routing import Attempts, BaseClient, Route
 from ._stream_errors import BLANK_IMAGE, StreamErrors
+from ._tracking import TrackPlan, TrackSession
+from ._tracks import Tracks
 from ._transport import DetectOptions, Detector, Request, T, make_request
 
 if TYPE_CHECKING:
@@ -104,6 +107,47 @@ class Client(BaseClient):
         finally:
             for stream in streams:
                 stream.close()
+
+    def track(
+        self,
+        source: VideoLike,
+        *,
+        live: bool | None = None,
+        fps: float | None = None,
+        max_missed_seconds: float | None = None,
+        jpeg_quality: int | None = None,
+        concurrency: int | None = None,
+        timeout: float | None = None,
+        **options: Unpack[DetectOptions],
+    ) -> Generator[Tracks | Error, None, None]:
+        """Follows objects through a video, and yields each frame's result in order.
+
+        A frame that fails yields its Error. One that every frame would get is raised, as is that of
+        a damaged file, after its last frame. A server or a camera that drops is called again.
+
+        Args:
+            source: A video's path or address, a webcam's number, or frames: images, or Frames.
+            live: Skips frames that come faster than they are served. The default for a camera.
+            fps: The rate of frames that have no timestamps.
+            max_missed_seconds: How long an id waits for its object to be seen again.
+            jpeg_quality: Sends frames as JPEG, for a slow network.
+            concurrency: The frames that may be on their way: 4, or 1 if live.
+            timeout: The seconds for one frame, or for getting a lost server back.
+        """
+        blank = make_request(BLANK_IMAGE, options)
+        plan = TrackPlan(blank, concurrency, max_missed_seconds, jpeg_quality, timeout)
+        errors = StreamErrors(at_once=True)
+        with contextlib.closing(
+            TrackSession(self, open_source(source, live, fps), plan)
+        ) as session:
+            while (result := session.next_result().result()) is not None:
+                errors.add(result)
+                if errors.needs_check:
+                    (checked,) = self.detect_many(
+                        [BLANK_IMAGE], return_errors=True, timeout=timeout, **options
+                    )
+                    errors.check(checked)
+                yield result
 
     def models(self, *, timeout: float | None = None) -> list[Model]:
         """Every model in the server's folder, including those that failed to load."""

@@ -69,10 +69,11 @@ class _Row(NamedTuple):
 class Detection(_Row):
     """One face or object. `box` is x1, y1, x2, y2, and each keypoint is x, y, score.
 
-    It unpacks into six values, which programs rely on, so `oriented_box` is only an attribute.
+    It unpacks into six values, which programs rely on, so the rest are only attributes.
     """
 
     oriented_box: OrientedBox | None = None
+    track_id: int = 0  # From 1 in a video; 0 is none.
 
     def with_oriented_box(self, box: Sequence[float] | None) -> Detection:
         """A copy that has this one: centre, size and angle."""

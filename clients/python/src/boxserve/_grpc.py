@@ -6,7 +6,7 @@ import collections
 import functools
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,8 @@ from ._images import Raw
 from ._keepalive import PING_INTERVAL, PING_TIMEOUT
 from ._records import Device, Execution, Model, from_json
 from ._results import Detections, gather
-from ._transport import Request, T, Tls, is_loopback, settle
+from ._tracks import Tracks, with_track_ids
+from ._transport import Request, T, Tls, TrackCall, is_loopback, settle
 from .v1 import detection_pb2 as pb
 from .v1.detection_pb2_grpc import DetectionServiceStub
 
@@ -82,6 +83,33 @@ class GrpcTransport:
     def open_stream(self) -> GrpcStream:
         start = functools.partial(self._stub.DetectStream, metadata=self._metadata)
         return GrpcStream(start, self, self._address)
+
+    def track(self, track: TrackCall) -> Future[None]:
+        sent: collections.deque[Request] = collections.deque()
+
+        def messages() -> Iterator[pb.TrackRequest]:
+            settings: pb.TrackSettings | None = pb.TrackSettings(**track.settings)
+            for frame in track.frames:
+                sent.append(frame.request)
+                request = _write_request(frame.request)
+                yield pb.TrackRequest(request=request, timestamp=frame.timestamp, settings=settings)
+                settings = None
+
+        def receive() -> None:
+            try:
+                for reply in call:
+                    track.on_reply(_read_track_reply(sent.popleft(), reply))
+            except grpc.RpcError:
+                error = _error(call, self._address, self.closed)
+                if error.code == "UNIMPLEMENTED":
+                    error = Error(error.code, f"{self._address} cannot track. Upgrade that server.")
+                raise error from None
+
+        call = self._stub.Track(messages(), metadata=self._metadata)
+        future: Future[None] = Future()
+        future.add_done_callback(lambda _: call.cancel())
+        threading.Thread(target=settle, args=[future, receive], daemon=True).start()
+        return future
 
     def models(self, timeout: float | None) -> Future[list[Model]]:
         return self._call(
@@ -225,6 +253,32 @@ def _read_stream_reply(request: Request, reply: pb.DetectStreamResponse) -> Dete
         status = reply.status
         raise from_status(status.code, status.message, status.retry_after_ms, status.request_id)
     return _read_response(request, reply.response)
+
+
+def _read_track_reply(request: Request, reply: pb.TrackResponse) -> Tracks | Error | None:
+    if reply.HasField("skipped"):
+        return None
+    if reply.HasField("status"):
+        status = reply.status
+        error = from_status(status.code, status.message, status.retry_after_ms, status.request_id)
+        if error.code == "UNAVAILABLE":  # The frame is good, and goes again on another call.
+            raise error
+        return error
+    found = _read_response(request, reply.response)
+
+    def beside(messages: Any, with_masks: bool) -> Tracks:
+        rows = [_read_detection(each, with_masks) for each in messages]
+        shared = ("image_width", "image_height", "model", "request_id", "execution")
+        fields = {name: getattr(found, name) for name in shared}
+        others = gather(rows, request.image, with_masks, **fields)
+        return with_track_ids(others, [each.track_id for each in messages])
+
+    return with_track_ids(
+        found,
+        [each.track_id for each in reply.response.detections],
+        untracked=beside(reply.untracked, request.with_masks),
+        missed=beside(reply.missed, False),
+    )
 
 
 def _read_response(request: Request, response: pb.DetectResponse) -> Detections:

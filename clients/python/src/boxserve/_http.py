@@ -22,7 +22,7 @@ from ._images import Raw
 from ._keepalive import PING_TIMEOUT, HttpKeepalive
 from ._records import Device, Execution, Model, from_json
 from ._results import Detections, gather
-from ._transport import Request, T, Tls, is_loopback, settle
+from ._transport import Request, T, Tls, TrackCall, is_loopback, settle
 
 _CONNECT_TIMEOUT = 10.0
 _TILING_PARAMETERS = {"tile_size": "tile_size", "overlap": "tile_overlap"}
@@ -83,6 +83,13 @@ class HttpTransport:
 
     def open_stream(self) -> HttpTransport:
         return self
+
+    def track(self, call: TrackCall) -> Future[None]:
+        raise Error(
+            "UNIMPLEMENTED",
+            "tracking needs gRPC. Give the client the server's HOST:PORT, as in 127.0.0.1:50051, "
+            "in place of its URL.",
+        )
 
     def models(self, timeout: float | None) -> Future[list[Model]]:
         def read(reply: Any) -> list[Model]:
@@ -222,7 +229,9 @@ def _read_detection(found: dict[str, Any], with_mask: bool) -> Detection:
         mask = read_mask(x, y, width, height, sent.get("runs", []))
     keypoints = [(point["x"], point["y"], point["score"]) for point in found["keypoints"]]
     corners = (box["x1"], box["y1"], box["x2"], box["y2"])
-    detection = Detection(corners, found["score"], found["classId"], found["label"], keypoints, mask)
+    detection = Detection(
+        corners, found["score"], found["classId"], found["label"], keypoints, mask
+    )
     if "orientedBox" not in found:
         return detection
     keys = ("centerX", "centerY", "width", "height", "angle")

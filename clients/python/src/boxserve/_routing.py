@@ -90,10 +90,19 @@ class Attempts(Generic[Route]):
     def __init__(self, client: BaseClient, routes: Sequence[Route], timeout: float | None) -> None:
         self._client = client
         self._routes = routes
-        self._timeout = client._timeout if timeout is None else _checked_timeout(timeout)
-        self._deadline = time.monotonic() + self._timeout
+        self.timeout = client._timeout if timeout is None else _checked_timeout(timeout)
+        self._deadline = time.monotonic() + self.timeout
         self._failures = 0
+        self._retries: float = client._retries
         self._order = client._next_order()
+
+    def restart_clock(self, keep_trying: bool = False) -> None:
+        """For a call with no end. With `keep_trying`, only the timeout limits the attempts."""
+        self._order = _rotated(self._order, self._failures)
+        self._failures = 0
+        self._deadline = time.monotonic() + self.timeout
+        if keep_trying:
+            self._retries = math.inf
 
     def start(
         self, send: Callable[[Route, float | None], Future[T]]
@@ -128,13 +137,13 @@ class Attempts(Generic[Route]):
         # The jitter keeps callers that were refused together from coming back together.
         backoff = min(_FIRST_BACKOFF * 2.0 ** min(rounds - 1, 16), _LONGEST_BACKOFF)
         pause = max(backoff, error.retry_after or 0) * random.uniform(1, 1.5)
-        if rounds > self._client._retries or time.monotonic() + pause >= self._deadline:
+        if rounds > self._retries or time.monotonic() + pause >= self._deadline:
             raise error
         return pause
 
     def expired(self) -> Error:
         address = self._client._addresses[self._index]
-        return Error("DEADLINE_EXCEEDED", f"{address} did not answer within {self._timeout:g} s.")
+        return Error("DEADLINE_EXCEEDED", f"{address} did not answer within {self.timeout:g} s.")
 
     @property
     def _index(self) -> int:

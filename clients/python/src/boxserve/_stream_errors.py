@@ -31,10 +31,11 @@ class StreamErrors:
     """Follows a stream's results. When `needs_check`, pass `check` the result of BLANK_IMAGE.
 
     A bad frame and a bad option have the same code. An image that is known to be good tells them
-    apart without reading the message.
+    apart without reading the message. With `at_once`, it does not wait for an error to repeat.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, at_once: bool = False) -> None:
+        self._at_once = at_once
         self._last: Error | None = None
         self._repeated = False
         self._patient_until = time.monotonic()
@@ -50,7 +51,8 @@ class StreamErrors:
     @property
     def needs_check(self) -> bool:
         lasting = self._last is not None and self._last.code in _LASTING_CODES
-        return lasting and self._repeated and time.monotonic() >= self._patient_until
+        due = self._repeated or self._at_once
+        return lasting and due and time.monotonic() >= self._patient_until
 
     def check(self, blank_result: Detections | Error) -> None:
         """Raises the frames' error if the blank image was refused for the same reason."""

@@ -6,15 +6,16 @@ import contextlib
 import ipaddress
 import numbers
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass
 from typing import Any, Protocol, TypedDict, TypeVar
 
-from ._errors import invalid
+from ._errors import Error, invalid
 from ._images import Encoded, ImageLike, Raw, snapshot
 from ._records import Device, Model
 from ._results import Detections
+from ._tracks import Tracks
 
 T = TypeVar("T")
 
@@ -113,6 +114,21 @@ def _checked(name: str, value: Any) -> Any:
     return value
 
 
+@dataclass(frozen=True)
+class TrackFrame:
+    request: Request
+    timestamp: float | None
+
+
+@dataclass(frozen=True)
+class TrackCall:
+    """One Track call. `on_reply` gets each frame's result in order, or None if it was skipped."""
+
+    settings: dict[str, Any]
+    frames: Iterator[TrackFrame]
+    on_reply: Callable[[Tracks | Error | None], None]
+
+
 class Detector(Protocol):
     """Starts calls without blocking. A future fails with Error, and cancelling it ends the call.
 
@@ -132,6 +148,8 @@ class Transport(Detector, Protocol):
         """Pings the server, and blocks. True if it may be frozen, so that a call would hang."""
 
     def open_stream(self) -> Detector: ...
+
+    def track(self, call: TrackCall) -> Future[None]: ...
 
     def models(self, timeout: float | None) -> Future[list[Model]]: ...
 

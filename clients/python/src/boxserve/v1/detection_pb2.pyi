@@ -108,7 +108,7 @@ class DetectResponse(_message.Message):
     def __init__(self, detections: _Optional[_Iterable[_Union[Detection, _Mapping]]] = ..., image_width: _Optional[int] = ..., image_height: _Optional[int] = ..., model: _Optional[str] = ..., request_id: _Optional[str] = ..., execution: _Optional[_Union[Execution, _Mapping]] = ..., truncated: _Optional[bool] = ...) -> None: ...
 
 class Detection(_message.Message):
-    __slots__ = ("box", "score", "class_id", "label", "keypoints", "mask", "oriented_box")
+    __slots__ = ("box", "score", "class_id", "label", "keypoints", "mask", "oriented_box", "track_id")
     BOX_FIELD_NUMBER: _ClassVar[int]
     SCORE_FIELD_NUMBER: _ClassVar[int]
     CLASS_ID_FIELD_NUMBER: _ClassVar[int]
@@ -116,6 +116,7 @@ class Detection(_message.Message):
     KEYPOINTS_FIELD_NUMBER: _ClassVar[int]
     MASK_FIELD_NUMBER: _ClassVar[int]
     ORIENTED_BOX_FIELD_NUMBER: _ClassVar[int]
+    TRACK_ID_FIELD_NUMBER: _ClassVar[int]
     box: Box
     score: float
     class_id: int
@@ -123,7 +124,8 @@ class Detection(_message.Message):
     keypoints: _containers.RepeatedCompositeFieldContainer[Keypoint]
     mask: Mask
     oriented_box: OrientedBox
-    def __init__(self, box: _Optional[_Union[Box, _Mapping]] = ..., score: _Optional[float] = ..., class_id: _Optional[int] = ..., label: _Optional[str] = ..., keypoints: _Optional[_Iterable[_Union[Keypoint, _Mapping]]] = ..., mask: _Optional[_Union[Mask, _Mapping]] = ..., oriented_box: _Optional[_Union[OrientedBox, _Mapping]] = ...) -> None: ...
+    track_id: int
+    def __init__(self, box: _Optional[_Union[Box, _Mapping]] = ..., score: _Optional[float] = ..., class_id: _Optional[int] = ..., label: _Optional[str] = ..., keypoints: _Optional[_Iterable[_Union[Keypoint, _Mapping]]] = ..., mask: _Optional[_Union[Mask, _Mapping]] = ..., oriented_box: _Optional[_Union[OrientedBox, _Mapping]] = ..., track_id: _Optional[int] = ...) -> None: ...
 
 class Box(_message.Message):
     __slots__ = ("x1", "y1", "x2", "y2")
@@ -232,6 +234,46 @@ class DetectStreamResponse(_message.Message):
     response: DetectResponse
     status: Status
     def __init__(self, response: _Optional[_Union[DetectResponse, _Mapping]] = ..., status: _Optional[_Union[Status, _Mapping]] = ...) -> None: ...
+
+class TrackRequest(_message.Message):
+    __slots__ = ("request", "timestamp", "settings")
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    TIMESTAMP_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    request: DetectRequest
+    timestamp: float
+    settings: TrackSettings
+    def __init__(self, request: _Optional[_Union[DetectRequest, _Mapping]] = ..., timestamp: _Optional[float] = ..., settings: _Optional[_Union[TrackSettings, _Mapping]] = ...) -> None: ...
+
+class TrackSettings(_message.Message):
+    __slots__ = ("live", "first_track_id", "max_missed_seconds")
+    LIVE_FIELD_NUMBER: _ClassVar[int]
+    FIRST_TRACK_ID_FIELD_NUMBER: _ClassVar[int]
+    MAX_MISSED_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    live: bool
+    first_track_id: int
+    max_missed_seconds: float
+    def __init__(self, live: _Optional[bool] = ..., first_track_id: _Optional[int] = ..., max_missed_seconds: _Optional[float] = ...) -> None: ...
+
+class TrackResponse(_message.Message):
+    __slots__ = ("response", "status", "skipped", "untracked", "missed")
+    RESPONSE_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    SKIPPED_FIELD_NUMBER: _ClassVar[int]
+    UNTRACKED_FIELD_NUMBER: _ClassVar[int]
+    MISSED_FIELD_NUMBER: _ClassVar[int]
+    response: DetectResponse
+    status: Status
+    skipped: SkippedFrame
+    untracked: _containers.RepeatedCompositeFieldContainer[Detection]
+    missed: _containers.RepeatedCompositeFieldContainer[Detection]
+    def __init__(self, response: _Optional[_Union[DetectResponse, _Mapping]] = ..., status: _Optional[_Union[Status, _Mapping]] = ..., skipped: _Optional[_Union[SkippedFrame, _Mapping]] = ..., untracked: _Optional[_Iterable[_Union[Detection, _Mapping]]] = ..., missed: _Optional[_Iterable[_Union[Detection, _Mapping]]] = ...) -> None: ...
+
+class SkippedFrame(_message.Message):
+    __slots__ = ("request_id",)
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    request_id: str
+    def __init__(self, request_id: _Optional[str] = ...) -> None: ...
 
 class Status(_message.Message):
     __slots__ = ("code", "message", "request_id", "retry_after_ms")

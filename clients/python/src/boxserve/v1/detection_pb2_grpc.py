@@ -18,6 +18,7 @@ class DetectionServiceStub:
 
         self.Detect = bind(channel.unary_unary, "Detect")
         self.DetectStream = bind(channel.stream_stream, "DetectStream")
+        self.Track = bind(channel.stream_stream, "Track")
         self.ListModels = bind(channel.unary_unary, "ListModels")
         self.GetModel = bind(channel.unary_unary, "GetModel")
         self.ListDevices = bind(channel.unary_unary, "ListDevices")

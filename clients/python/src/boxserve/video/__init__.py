@@ -1,0 +1,1 @@
+"""Reading and writing videos, and the program boxserve-video. It needs the extra [video]."""
