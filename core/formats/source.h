@@ -49,8 +49,8 @@ struct GraphFacts {
   std::optional<double> nms_iou;
   std::optional<int> most_detections;
 
-  // Whether it takes the cosine of something that it predicts, as a head of oriented boxes does, and
-  // whether it returns a concatenation that ends with that very tensor.
+  // Whether it takes the cosine of something that it predicts, as a head of oriented boxes does,
+  // and whether it returns a concatenation that ends with that very tensor.
   bool predicts_angles = false;
   bool returns_angles_last = false;
 
@@ -102,5 +102,8 @@ class Source {
 
 // Throws FAILED_PRECONDITION. `stop` ends the source's own runs of the model.
 std::unique_ptr<Source> OpenSource(const std::filesystem::path& file, std::stop_token stop);
+
+// The other files that `file` keeps its weights in, whether or not they are there. Never throws.
+std::vector<std::filesystem::path> WeightFilesOf(const std::filesystem::path& file);
 
 }  // namespace boxserve

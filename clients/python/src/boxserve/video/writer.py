@@ -24,9 +24,10 @@ class VideoWriter:
 
     def __init__(self, path: Path, source: VideoSource) -> None:
         suffix = path.suffix.lower()
-        # An MP4 is in fragments until it is closed, so that it plays even if we are killed.
-        fragments = {"movflags": "hybrid_fragmented+delay_moov", "frag_duration": "1000000"}
-        options = {"flush_packets": "1", **(fragments if suffix in (".mp4", ".mov") else {})}
+        options = {"flush_packets": "1"}
+        if source.is_camera and suffix in (".mp4", ".mov"):
+            # A recording cannot be made again. In fragments, it plays even if we are killed.
+            options |= {"movflags": "delay_moov+default_base_moof", "frag_duration": "1000000"}
         self._output: Any = av.open(str(path.absolute()), "w", container_options=options)
         if suffix == ".webm":
             codec, settings = "libvpx-vp9", {"crf": "30", "deadline": "realtime", "cpu-used": "7"}
