@@ -7,6 +7,7 @@ import sys
 import av
 import numpy as np
 import pytest
+from PIL import Image, ImageCms
 
 import boxserve
 from tests.support.loopback import site
@@ -47,6 +48,14 @@ def test_a_tag_that_is_not_utf8_does_no_harm(client, tmp_path):
     assert len(list(client.track(video))) == 2
 
 
+def test_an_image_with_a_colour_profile_is_a_video_of_one_frame(server, tmp_path):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    Image.fromarray(passing(1)[0]).save(tmp_path / "a.png", icc_profile=profile)
+    # In a process of its own, since a wrong use of PyAV crashes on it.
+    command = [sys.executable, "-m", "boxserve.video", tmp_path / "a.png", "--server", server.grpc]
+    assert subprocess.check_output([*command, "--format", "mot"]).count(b"\n") == 2
+
+
 def test_a_file_may_be_on_the_web_or_be_played_as_a_camera(client, tmp_path):
     video = write_video(tmp_path / "a.mp4", passing(10), rate=50, movflags="faststart")
     with site({"/a.mp4": video.read_bytes()}) as web:
@@ -55,13 +64,16 @@ def test_a_file_may_be_on_the_web_or_be_played_as_a_camera(client, tmp_path):
     assert len(played) + sum(found.skipped for found in played) == 10
 
 
-@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize(
+    ("codec", "mirrored"), [("libx264", False), ("libx264", True), ("mpeg4", False)]
+)
 @pytest.mark.parametrize("degrees", [0, 90, 180, 270])
-def test_a_phones_video_is_turned_upright(client, tmp_path, degrees, mirrored):
+def test_a_phones_video_is_turned_upright(client, tmp_path, degrees, codec, mirrored):
     upright = scene((20, 40, RED))
     # A player turns it counterclockwise, and then mirrors it.
     stored = np.rot90(upright[:, ::-1] if mirrored else upright, -degrees // 90)
-    (found,) = client.track(write_video(tmp_path / "a.mp4", [stored], turn=(degrees, mirrored)))
+    video = write_video(tmp_path / "a.mp4", [stored], codec=codec, turn=(degrees, mirrored))
+    (found,) = client.track(video)
     assert (found.image_height, found.image_width) == upright.shape[:2]
     assert found.boxes[0] == pytest.approx([20, 40, 52, 72], abs=2)
 

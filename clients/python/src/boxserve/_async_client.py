@@ -233,7 +233,7 @@ async def _each(images: Images) -> AsyncGenerator[ImageLike, None]:
 def _read_from_threads(items: AsyncIterable[T]) -> Iterator[Iterator[T]]:
     """A plain iterator for another thread, which this loop feeds. Leaving ends its wait."""
     loop, iterator = asyncio.get_running_loop(), aiter(items)
-    left: Future[None] = Future()
+    left: Future[Any] = Future()
     end: Any = object()
 
     async def read() -> T:

@@ -14,6 +14,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass
+from typing import Any
 
 from ._errors import Error
 from ._frames import FrameSource, Shot
@@ -194,7 +195,8 @@ class TrackSession:
             left = since + self._attempts.timeout - time.monotonic()
             if left <= 0:
                 raise self._attempts.expired()
-            concurrent.futures.wait([call, self._end], min(left, 3600), "FIRST_COMPLETED")
+            either: list[Future[Any]] = [call, self._end]
+            concurrent.futures.wait(either, min(left, 3600), "FIRST_COMPLETED")
         try:
             if call.done():
                 call.result()

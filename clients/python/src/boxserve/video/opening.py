@@ -18,7 +18,9 @@ from .._errors import Error, invalid
 _NETWORK_TIMEOUT = 10.0
 _LIVE_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "srt", "udp", "rtp")
 # Python 3.10 and 3.11 get a PyAV before 19, which refuses a file whose title is not UTF-8.
-_LENIENT_TAGS: dict[str, Any] = {} if int(av.__version__.split(".")[0]) >= 19 else {"metadata_errors": "ignore"}
+_LENIENT_TAGS: dict[str, Any] = (
+    {} if int(av.__version__.split(".")[0]) >= 19 else {"metadata_errors": "ignore"}
+)
 
 
 @dataclass(frozen=True)

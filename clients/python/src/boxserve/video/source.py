@@ -49,6 +49,7 @@ class VideoSource(FrameSource):
         self.frame_count = stream.frames or round(duration * self.rate) or None
         self.sound = _sound_stream(self._container)
         self.on_sound: Callable[[Any, float], None] | None = None
+        self._codec = stream.codec_context.codec.canonical_name
         self._converter = VideoReformatter()
         self._converting = threading.Lock()
         self._last_time: float | None = None
@@ -101,7 +102,7 @@ class VideoSource(FrameSource):
 
     def _pixels(self, frame: Any) -> Raw:
         with self._converting:
-            return upright_pixels(frame, self._converter)
+            return upright_pixels(frame, self._codec, self._converter)
 
     def _decode(self) -> Iterator[tuple[Any, float]]:
         """Every frame that can be had from the open container. Damage is noted, and passed over."""
@@ -141,7 +142,7 @@ class VideoSource(FrameSource):
                         reached, float((start + (packet.duration or 0)) * packet.time_base)
                     )
                 yield packet
-            whole = reached > self._declared_seconds(video) - max(0.25, 2 / self.rate)
+            whole = reached > self._declared_seconds(video) - max(0.25, float(2 / self.rate))
         except av.FFmpegError:
             whole = False
         yield None

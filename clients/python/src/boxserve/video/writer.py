@@ -9,7 +9,7 @@ from typing import Any
 
 import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
+from av.video.reformatter import Colorspace, VideoReformatter
 from PIL import Image
 
 from .sound import Sound
@@ -33,7 +33,7 @@ class VideoWriter:
             codec, settings = "libvpx-vp9", {"crf": "30", "deadline": "realtime", "cpu-used": "7"}
         else:
             codec, settings = "libx264", {"crf": "20", "preset": "veryfast"}
-        self._stream = self._output.add_stream(codec, source.rate, settings)
+        self._stream: Any = self._output.add_stream(codec, source.rate, settings)
         self._stream.pix_fmt = "yuv420p"
         self._stream.time_base = self._stream.codec_context.time_base = _TICK
         context = self._stream.codec_context
@@ -56,7 +56,7 @@ class VideoWriter:
             self._stream.width,
             self._stream.height,
             "yuv420p",
-            dst_colorspace="ITU709",
+            dst_colorspace=Colorspace.ITU709,
             dst_color_range="MPEG",
         )
         # Matroska counts in milliseconds, and two frames may not share one.
