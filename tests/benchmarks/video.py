@@ -8,6 +8,8 @@ import statistics
 import sys
 import time
 
+import psutil
+
 from tests.support.data import shared_data
 from tests.support.server import Server
 from tests.video import pets
@@ -29,12 +31,12 @@ def show_accuracy(client) -> None:
         print(f"ByteTrack {theirs[0]:.3f}, {theirs[1]:.3f}", flush=True)
 
 
-def race(client, weights, rounds: int) -> float:
+def race(server, weights, rounds: int) -> float:
     """From the file to the ids, decoding included, against the quickest of their trackers."""
     from ultralytics import YOLO
 
     video = str(shared_data("video/pets.avi"))
-    yolo = YOLO(weights)
+    client, yolo = server.client(), YOLO(weights)
     options = {"stream": True, "tracker": "bytetrack.yaml", "classes": [0], "verbose": False}
     sides = {
         "boxserve": lambda: client.track(video, labels="person"),
@@ -46,13 +48,19 @@ def race(client, weights, rounds: int) -> float:
             next(warming)
         warming.close()
     seconds = {name: [] for name in sides}
+    served_by = psutil.Process(server.process.pid)
+
+    def cpu_seconds():
+        return time.process_time() + sum(served_by.cpu_times()[:2])
+
     for turn in range(rounds):
         for name in list(sides)[:: -1 if turn % 2 else 1]:
-            started = time.perf_counter()
+            started, cpu_before = time.perf_counter(), cpu_seconds()
             frames = sum(1 for _ in sides[name]())
             seconds[name].append(time.perf_counter() - started)
             assert frames == pets.FRAMES
-            print(f"{name:12} {seconds[name][-1]:.1f} s", flush=True)
+            cpu = cpu_seconds() - cpu_before
+            print(f"{name:12} {seconds[name][-1]:.1f} s, {cpu:.1f} s of CPU time", flush=True)
     return statistics.median(seconds["Ultralytics"]) / statistics.median(seconds["boxserve"])
 
 
@@ -66,7 +74,7 @@ def main() -> int:
         if arguments.what == "accuracy":
             show_accuracy(server.client())
             return 0
-        ratio = race(server.client(), shared_data(f"models/{arguments.model}.pt"), arguments.rounds)
+        ratio = race(server, shared_data(f"models/{arguments.model}.pt"), arguments.rounds)
     print(f"{ratio:.2f}x as fast (at least {LEAST_RATIO})")
     return 0 if ratio >= LEAST_RATIO else 1
 

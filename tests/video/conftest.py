@@ -14,7 +14,7 @@ def models(tmp_path_factory):
     tiny_yolo(folder / "things.torchscript")
     tiny_yolo(folder / "poses.torchscript", labels=["face"], keypoints=5)
     tiny_yolo(folder / "shapes.torchscript", masks=True)
-    tiny_yolo(folder / "slow.torchscript", slowness=30)
+    tiny_yolo(folder / "slow.torchscript", slowness=12)
     return folder
 
 

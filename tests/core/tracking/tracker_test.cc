@@ -58,7 +58,7 @@ TEST_F(TrackerTest, ColorsTellWhoIsWhoWhenTwoTurnBackOutOfSight) {
     return std::vector<Thing>{{.x = 150 - apart, .y = 50},
                               {.x = 150 + apart, .y = 50, .color = kBlue}};
   };
-  for (float apart = 45; apart >= 12; apart -= 3) Show(pair(apart));
+  for (int step = 0; step < 12; ++step) Show(pair(45.0F - 3 * step));
   for (int step = 0; step < 7; ++step) Show({});
   // Each is now exactly where the other is expected.
   EXPECT_THAT(Show(pair(12)), ElementsAre(1, 2));

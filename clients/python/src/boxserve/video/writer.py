@@ -33,10 +33,10 @@ class VideoWriter:
             codec, settings = "libvpx-vp9", {"crf": "30", "deadline": "realtime", "cpu-used": "7"}
         else:
             codec, settings = "libx264", {"crf": "20", "preset": "veryfast"}
-        self._stream: Any = self._output.add_stream(codec, source.rate, settings)
-        self._stream.pix_fmt = "yuv420p"
-        self._stream.time_base = self._stream.codec_context.time_base = _TICK
-        context = self._stream.codec_context
+        stream: Any = self._output.add_stream(codec, source.rate, settings)
+        self._stream, context = stream, stream.codec_context
+        stream.pix_fmt = "yuv420p"
+        stream.time_base = context.time_base = _TICK
         context.colorspace, context.color_range = _BT709, _LIMITED_RANGE
         context.sample_aspect_ratio = source.pixel_aspect
         context.thread_type = "AUTO"
