@@ -24,9 +24,12 @@ LoadResult LoadOnce(Runtime& runtime, const std::string& name, const ModelFiles&
   try {
     config = ReadModelConfig(name, files, labels_file);
     version.AddNamed(labels_file);
-    result.digest = ModelDigest(files.model, weights, stop);
-    config->read_calibration = [&] { return ReadCalibration(files.model, result.digest); };
-    result.model = runtime.Load(name, files.model, *config, stop);
+    const auto digest = [&] { return ModelDigest(files.model, weights, stop); };
+    config->read_calibration = [&] { return ReadCalibration(files.model, digest()); };
+    // The digest comes last, so that a huge file which is no model is refused without being read.
+    std::shared_ptr<Model> model = runtime.Load(name, files.model, *config, stop);
+    result.digest = digest();
+    result.model = std::move(model);
   } catch (const std::exception& error) {
     result.error = ValidUtf8(error.what());
   }

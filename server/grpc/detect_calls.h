@@ -29,6 +29,11 @@ DetectReactor* StartUnary(grpc::CallbackServerContext& context, Pipeline& pipeli
 StreamReactor* StartStream(grpc::CallbackServerContext& context, Pipeline& pipeline,
                            OpenCalls& streams, GrpcPort& port);
 
+Call CallOf(const grpc::CallbackServerContext& context, std::string_view protocol);
+
+// UNAVAILABLE, for the calls that a shutdown ends.
+Error ShuttingDown();
+
 // Within the limits of bounded_parse.h. Empties `bytes`, to give their memory back. Throws.
 void ParseBounded(grpc::ByteBuffer& bytes, google::protobuf::Message& message);
 

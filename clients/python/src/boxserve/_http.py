@@ -22,7 +22,7 @@ from ._images import Raw
 from ._keepalive import PING_TIMEOUT, HttpKeepalive
 from ._records import Device, Execution, Model, from_json
 from ._results import Detections, gather
-from ._transport import Request, T, Tls, is_loopback, settle
+from ._transport import Request, T, Tls, TrackCall, is_loopback, settle
 
 _CONNECT_TIMEOUT = 10.0
 _TILING_PARAMETERS = {"tile_size": "tile_size", "overlap": "tile_overlap"}
@@ -86,6 +86,13 @@ class HttpTransport:
 
     def open_stream(self) -> HttpTransport:
         return self
+
+    def track(self, call: TrackCall) -> Future[None]:
+        raise Error(
+            "UNIMPLEMENTED",
+            "tracking needs gRPC. Give the client the server's HOST:PORT, as in 127.0.0.1:50051, "
+            "in place of its URL.",
+        )
 
     def models(self, timeout: float | None) -> Future[list[Model]]:
         def read(reply: Any) -> list[Model]:

@@ -6,15 +6,16 @@ import contextlib
 import ipaddress
 import numbers
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass
 from typing import Any, Protocol, TypedDict, TypeVar
 
-from ._errors import invalid
+from ._errors import Error, invalid
 from ._images import Encoded, ImageLike, Raw, snapshot
 from ._records import Device, Model
 from ._results import Detections
+from ._tracks import Tracks
 
 T = TypeVar("T")
 
@@ -129,6 +130,19 @@ def _whole(name: str, value: Any) -> int:
     if not isinstance(value, numbers.Integral) or abs(int(value)) >= 2**31:
         raise invalid(f"{name} must be a whole number up to {2**31 - 1}, not {value!r}.")
     return int(value)
+@dataclass(frozen=True)
+class TrackFrame:
+    request: Request
+    timestamp: float | None
+
+
+@dataclass(frozen=True)
+class TrackCall:
+    """One Track call. `on_reply` gets each frame's result in order, or None if it was skipped."""
+
+    settings: dict[str, Any]
+    frames: Iterator[TrackFrame]
+    on_reply: Callable[[Tracks | Error | None], None]
 
 
 class Detector(Protocol):
@@ -150,6 +164,8 @@ class Transport(Detector, Protocol):
         """Pings the server, and blocks. True if it may be frozen, so that a call would hang."""
 
     def open_stream(self) -> Detector: ...
+
+    def track(self, call: TrackCall) -> Future[None]: ...
 
     def models(self, timeout: float | None) -> Future[list[Model]]: ...
 
