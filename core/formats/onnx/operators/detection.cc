@@ -66,8 +66,8 @@ struct RoiPooling {
                                          int64_t cells) const {
     const double span = aligned ? (end - start) * scale : std::max((end - start) * scale, 1.0);
     const double bin = span / static_cast<double>(bins);
-    const int64_t count =
-        samples > 0 ? samples : std::lround(std::clamp(std::ceil(bin), 1.0, 4096.0));
+    const double adaptive = bin > 1 ? std::min(std::ceil(bin), 4096.0) : 1;  // 1 for NaN too.
+    const int64_t count = samples > 0 ? samples : static_cast<int64_t>(adaptive);
     const at::Tensor places = at::arange(bins * count, at::kFloat)
                                   .add(0.5)
                                   .mul(bin / static_cast<double>(count))
