@@ -25,7 +25,7 @@ bool Covers(const OrientedBox& box, Place place) {
 
 // What a perfect detector finds of a ship: the box, at the ship's angle, around what is in sight.
 std::optional<Detection> SightingOf(const OrientedBox& ship, const Window& window) {
-  constexpr int kAlong = 100;
+  constexpr int kAlong = 250;  // Steps shorter than the margin within which a box counts as cut.
   constexpr int kAcross = 6;
   const Place heading = std::polar(1.0F, ship.angle);
   const Place centre = CentreOf(ship) - Place(window.x, window.y);

@@ -172,13 +172,14 @@ def test_python_and_the_command_line_draw_the_turned_sides(server, client, tmp_p
 def test_comfyui_masks_are_the_turned_rectangles(server, client, monkeypatch):
     monkeypatch.setenv("BOXSERVE_URL", server.http)
     image = picture(5, 400, 400)
-    inputs = {"image": torch.from_numpy(image)[None] / 255, "model": "OBB26", "threshold": 0.4}
-    found = client.detect(image, model="OBB26", min_score=0.4)
+    found = client.detect(image, model="OBB26", max_detections=3)
+    threshold = float(found.scores[1:].mean())
+    inputs = {"image": torch.from_numpy(image)[None] / 255, "threshold": threshold}
     filled = np.zeros((400, 400), np.uint8)
-    for corners in found.corners:
+    for corners in found.corners[:2]:
         cv2.fillConvexPoly(filled, np.round((corners - 0.5) * 16).astype(np.int32), 1, shift=4)
 
-    (mask,) = run_node(load_nodes(NODES), "BoxserveDetect", **inputs)[0].numpy()
+    (mask,) = run_node(load_nodes(NODES), "BoxserveDetect", model="OBB26", **inputs)[0].numpy()
 
     assert 0.05 < filled.mean() < 0.9
     assert (mask != filled).mean() < 0.01

@@ -88,5 +88,7 @@ def test_the_published_model_needs_no_yaml_and_finds_its_faces(tmp_path):
     counts = {"wider": 0, "voc-dlib": 0}
     for photo, found in zip(photos, actual, strict=True):
         truth = box_convert(torch.tensor(labels[photo.name]["boxes_xywh"]), "xywh", "xyxy")
-        counts[labels[photo.name]["set"]] += int((box_iou(torch.from_numpy(found.boxes), truth) >= 0.5).any(0).sum())
+        counts[labels[photo.name]["set"]] += int(
+            (box_iou(torch.from_numpy(found.boxes), truth) >= 0.5).any(0).sum()
+        )
     assert counts == {"voc-dlib": 43, "wider": 279}

@@ -161,9 +161,11 @@ std::vector<Operator> ElementwiseOperators() {
       {"Sin", nullptr, Unary<"aten::sin">},
       {"Sqrt", nullptr, Unary<"aten::sqrt">},
 
-      {"And", nullptr, Binary<"aten::logical_and">},
-      {"Or", nullptr, Binary<"aten::logical_or">},
-      {"Xor", nullptr, Binary<"aten::logical_xor">},
+      // The logical forms would put their result on the CPU if their first operand is a scalar
+      // there.
+      {"And", nullptr, Binary<"aten::bitwise_and">},
+      {"Or", nullptr, Binary<"aten::bitwise_or">},
+      {"Xor", nullptr, Binary<"aten::bitwise_xor">},
       {"Sub", nullptr, Binary<"aten::sub">},
       {"Max", nullptr, Variadic<"aten::maximum">},
       {"Min", nullptr, Variadic<"aten::minimum">},
