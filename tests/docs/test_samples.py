@@ -7,6 +7,7 @@ import shutil
 
 import grpc
 import pytest
+import torch
 import yaml
 
 from boxserve.v1 import detection_pb2, detection_pb2_grpc
@@ -111,7 +112,7 @@ def test_settings_are_accepted(sample, tmp_path):
     if sample.page == "docs/exporting.md":
         model.symlink_to(RCNN / "detectron2/tracing.ts")
     elif "resize" in settings:
-        tiny_detr(model)
+        torch.jit.load(tiny_detr(model)).save(model)  # Without its metadata.
     else:
         tiny_yolo(model, labels=[f"class {n}" for n in range(len(settings.get("labels", "x")))])
     model.with_suffix(".yaml").write_text(sample.code)
