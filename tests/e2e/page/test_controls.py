@@ -54,7 +54,7 @@ def test_the_keyboard_alone_is_enough(tab, client):
     with tab.page.expect_file_chooser() as chooser:
         press_at("#pick", "Enter")
     chooser.value.set_files({"name": "a.png", "mimeType": "image/png", "buffer": encoded()})
-    press_at("#model", "ArrowUp")
+    press_at("#model", "ArrowUp", "ArrowUp")
     press_at("#min-score", "ArrowRight", "ArrowRight")
     press_at("#with-masks", "Space")
     tab.settle()
@@ -124,7 +124,7 @@ def test_models_and_devices_are_listed(tab, client):
     models, devices = client.models(), client.devices()
     names = [f"{each.name} · default" if each.is_default else each.name for each in models]
     expect(tab["#models h3"]).to_have_text(names)
-    expect(tab["#models .state"]).to_have_text(["Failed", *["Ready"] * 4])
+    expect(tab["#models .state"]).to_have_text(["Failed", *["Ready"] * 5])
     expect(tab["#models .alert"]).to_have_text([client.model("broken").error])
     expect(tab["#models .note"]).to_contain_text([client.model("rcnn").fallbacks[0].reason])
     expect(tab["#devices h3"]).to_have_text([device.name for device in devices])
