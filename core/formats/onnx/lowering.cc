@@ -119,6 +119,7 @@ class Lowerer {
     for (const Node& node : graph.nodes) {
       if (context_.stop.stop_requested()) throw BadGraph("loading it was stopped");
       std::vector<Symbol> inputs;
+      inputs.reserve(node.inputs.size());
       for (const std::string& name : node.inputs) {
         inputs.push_back(name.empty() ? Symbol() : scope.Find(name));
       }
@@ -128,6 +129,7 @@ class Lowerer {
       scope.symbols.erase("");
     }
     std::vector<Symbol> results;
+    results.reserve(graph.outputs.size());
     for (const std::string& name : graph.outputs) results.push_back(scope.Find(name));
     return results;
   }

@@ -51,9 +51,9 @@ struct Node {
   }
 
   template <typename T>
-  T GetOr(std::string_view attribute, T otherwise) const {
+  T GetOr(std::string_view attribute, const T& otherwise) const {
     const T* value = Find<T>(attribute);
-    return value != nullptr ? *value : std::move(otherwise);
+    return value != nullptr ? *value : otherwise;
   }
 
   int64_t Int(std::string_view attribute, int64_t otherwise) const {
