@@ -76,6 +76,7 @@ Error NoSuchModel(std::string_view name, const std::vector<std::string>& names) 
 }
 
 void FilesVersion::AddNamed(const fs::path& file) {
+  if (file.empty()) return;  // A model that names no labels file has not changed by being loaded.
   named.push_back(file);
   named_stamp += FileStamp(file);
 }
