@@ -130,6 +130,7 @@ def main() -> int:
     parser.add_argument(
         "--pets", action="store_true", help="the test data's clip and yolo11n, not seeded ones"
     )
+    parser.add_argument("--model", type=Path, help="in place of a seeded one, or of yolo11n")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if arguments.pets:
@@ -137,7 +138,7 @@ def main() -> int:
         else:
             model = tiny_yolo(Path(folder, "model.torchscript"), slowness=12)
             frames = [np.roll(picture(0, 640, 480), 4 * n, axis=1) for n in range(160)]
-        return 0 if measure(model, frames, arguments.seconds) else 1
+        return 0 if measure(arguments.model or model, frames, arguments.seconds) else 1
 
 
 if __name__ == "__main__":
