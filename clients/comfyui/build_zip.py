@@ -17,6 +17,7 @@ def contents() -> dict[str, Path]:
         **{path.relative_to(NODES).as_posix(): path for path in own if path.name != "build_zip.py"},
         **{f"boxserve/{path.name}": path for path in client if path.name != "_grpc.py"},
         "settings.example.ini": NODES / "settings.example.ini",
+        "pyproject.toml": NODES / "pyproject.toml",
         "README.md": ROOT / "docs/comfyui.md",
         "LICENSE": ROOT / "LICENSE",
     }

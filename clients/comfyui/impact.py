@@ -31,7 +31,7 @@ class SEG(NamedTuple):
 class Detector:
     """Holds no connection, so ComfyUI may cache it across restarts of the server."""
 
-    model: str
+    model: boxserve.Model
     with_masks: bool
     options: boxserve.DetectOptions
 
@@ -82,8 +82,13 @@ class Detector:
                 f"A detector takes one image as [1, H, W, C], not {list(image.shape)}. "
                 "Put an Image Batch to Image List node before it."
             )
+        if self.with_masks and not self.model.has_masks:
+            raise ValueError(
+                f"The model {self.model.name} gives no outlines, so the provider's SEGM_DETECTOR "
+                "output cannot be used. Connect BBOX_DETECTOR, or choose a segmentation model."
+            )
         options = self.options | {
-            "model": self.model,
+            "model": self.model.name,
             "min_score": threshold,
             "with_masks": self.with_masks,
         }

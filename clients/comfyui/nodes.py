@@ -84,6 +84,11 @@ class _Node:
         """Naming `model` stops ComfyUI checking it against a menu that may be empty or stale."""
         return True
 
+    @classmethod
+    def IS_CHANGED(cls, model: str | None = None, **_: Any) -> str | float:
+        """ComfyUI keeps a node's outputs until this changes, as when the model is replaced."""
+        return server.version_of(model)
+
 
 def _model_input() -> tuple[list[str], dict[str, str]]:
     return _MODELS.get(), {"tooltip": "A model on the boxserve server. Press R to refresh."}
@@ -99,23 +104,23 @@ class DetectorProvider(_Node):
         return {"required": {"model": _model_input()}, "optional": _OPTIONAL_INPUTS}
 
     def run(self, model: str, **optional: Any) -> tuple[Detector, Detector]:
-        boxes = Detector(
-            server.describe(model).name, with_masks=False, options=_options(**optional)
-        )
+        described = server.describe(model)
+        boxes = Detector(described, with_masks=False, options=_options(**optional))
         return boxes, dataclasses.replace(boxes, with_masks=True)
 
 
 class Detect(_Node):
     DESCRIPTION = "Finds faces or objects in a batch of images. It needs no other node pack."
-    RETURN_TYPES = ("MASK", "IMAGE", "MASK", "IMAGE", "STRING")
-    RETURN_NAMES = ("masks", "crops", "crop_masks", "preview", "json")
-    OUTPUT_IS_LIST = (False, True, True, False, False)
+    RETURN_TYPES = ("MASK", "IMAGE", "MASK", "IMAGE", "STRING", "BOUNDING_BOX")
+    RETURN_NAMES = ("masks", "crops", "crop_masks", "preview", "json", "bboxes")
+    OUTPUT_IS_LIST = (False, True, True, False, False, False)
     OUTPUT_TOOLTIPS = (
         "One mask for each image: outlines from a segmentation model, else boxes.",
         "A list of every detection, cut out. If there is none, the nodes it feeds are skipped.",
         "The mask of each crop.",
         "The images with the detections drawn on them.",
         "For each image, its size and its boxes, scores, labels and keypoints.",
+        "For each image, its boxes as ComfyUI's own nodes take them.",
     )
 
     @classmethod
@@ -148,7 +153,7 @@ class Detect(_Node):
         dilation: int = 0,
         crop_margin: float = 0.25,
         **optional: Any,
-    ) -> tuple[torch.Tensor, list[Any], list[Any], torch.Tensor, str]:
+    ) -> tuple[torch.Tensor, list[Any], list[Any], torch.Tensor, str, list[Any]]:
         described = server.describe(model)
         options = _options(**optional) | {
             "model": described.name,
@@ -177,6 +182,7 @@ class Detect(_Node):
             crop_masks or _nothing(),
             torch.from_numpy(np.stack([np.asarray(found.draw()) for found in results])) / 255,
             json.dumps([_as_json(found) for found in results], ensure_ascii=False),
+            [list(map(_as_bounding_box, found)) for found in results],
         )
 
 
@@ -187,6 +193,12 @@ def _nothing() -> list[Any]:
     except ImportError:
         return []
     return [ExecutionBlocker(None)]
+
+
+def _as_bounding_box(detection: boxserve.Detection) -> dict[str, Any]:
+    x1, y1, x2, y2 = map(float, detection.box)
+    place = {"x": x1, "y": y1, "width": x2 - x1, "height": y2 - y1}
+    return place | {"label": detection.label, "score": detection.score}
 
 
 def _as_json(found: boxserve.Detections) -> dict[str, Any]:

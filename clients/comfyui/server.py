@@ -6,23 +6,22 @@ saved inside every image: one could leak the token, or send it and the images to
 
 from __future__ import annotations
 
-import configparser
 import contextlib
-import os
+import re
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from . import own_server, settings
 from .bundled import boxserve
+from .settings import SETTINGS_FILE, ServerError
 
 if TYPE_CHECKING:
     import torch
     from numpy.typing import NDArray
 
-SETTINGS_FILE = Path(__file__).with_name("settings.ini")
 DEFAULT_URL = "http://127.0.0.1:8051"
 NO_MODELS = "(start boxserve, then press R)"
 
@@ -33,34 +32,42 @@ _LIST_LIFETIME = 3.0
 _TLS_KEYS = {"ca", "cert", "key"}
 
 
-class ServerError(RuntimeError):
-    """Its text is what ComfyUI shows to the user."""
+# How long a checkpoint that was just added may take to be exported.
+_EXPORT_SECONDS = 120
+
+_OWN_SERVER = own_server.OwnServer()
 
 
 def _read_settings() -> dict[str, str]:
-    parser = configparser.ConfigParser(interpolation=None)
-    try:
-        parser.read(SETTINGS_FILE, encoding="utf-8-sig")  # Notepad may write a byte order mark.
-    except (configparser.Error, UnicodeError):
-        # The parser's own message quotes the line, which may be the token.
-        message = f"{SETTINGS_FILE} must be UTF-8 text laid out as settings.example.ini is."
-        raise ServerError(message) from None
-    settings = dict(parser["server"]) if "server" in parser else {}
-    for key in ("url", "token"):
-        settings[key] = os.environ.get(f"BOXSERVE_{key.upper()}") or settings.get(key, "")
-    return {key: value for key, value in settings.items() if value}
+    return settings.read("server", url="BOXSERVE_URL", token="BOXSERVE_TOKEN")
+
+
+def _program_to_start(chosen: dict[str, str]) -> str | None:
+    """Whoever has given an address means the server there, and no other."""
+    if chosen.get("url", DEFAULT_URL) != DEFAULT_URL or not settings.is_on(chosen, "start"):
+        return None
+    return own_server.find_program(chosen.get("program"))
+
+
+def _address(chosen: dict[str, str], may_start: bool) -> str:
+    program = _program_to_start(chosen)
+    if program and _OWN_SERVER.url:
+        return _OWN_SERVER.url
+    if program and may_start and not own_server.lists_models(DEFAULT_URL):
+        return _OWN_SERVER.start(program)
+    return chosen.get("url", DEFAULT_URL)
 
 
 @contextlib.contextmanager
-def connect(retries: int = 2) -> Iterator[boxserve.Client]:
+def connect(retries: int = 2, may_start: bool = True) -> Iterator[boxserve.Client]:
     """A client for the settings as they are now, whose failures say what to do."""
-    settings = _read_settings()
-    url = settings.get("url", DEFAULT_URL)
+    chosen = _read_settings()
+    url = _address(chosen, may_start)
     url = url if "://" in url else f"http://{url}"
-    files = {key: SETTINGS_FILE.parent / settings[key] for key in settings.keys() & _TLS_KEYS}
+    files = {key: SETTINGS_FILE.parent / chosen[key] for key in chosen.keys() & _TLS_KEYS}
     try:
         tls = boxserve.Tls(**files) if files else False
-        client = boxserve.Client(url, token=settings.get("token"), tls=tls, retries=retries)
+        client = boxserve.Client(url, token=chosen.get("token"), tls=tls, retries=retries)
     except (ValueError, OSError) as error:
         raise ServerError(f"Check BOXSERVE_URL and {SETTINGS_FILE}: {error}") from error
     try:
@@ -81,15 +88,45 @@ def _explain(error: boxserve.Error, url: str) -> str:
         )
     if error.code == "UNAUTHENTICATED":
         return f"boxserve at {url} wants its token. Put it in {SETTINGS_FILE} or BOXSERVE_TOKEN."
-    return f"boxserve at {url}: {error}"
+    # Everything else that the server names is an input of the same name.
+    return f"boxserve at {url}: " + re.sub(r"\bmin_score\b", "threshold", str(error))
+
+
+def _served_as(name: str) -> str:
+    """Workflows from Impact Pack name the checkpoint, with backslashes if they are from Windows."""
+    return name.replace("\\", "/").removesuffix(".pt")
+
+
+def _find(client: boxserve.Client, name: str, patience: float = 0) -> boxserve.Model:
+    deadline = time.monotonic() + patience
+    while True:
+        served = {each.name for each in client.models()}
+        if name in served:
+            return client.model(name)
+        if _served_as(name) in served or time.monotonic() >= deadline:
+            return client.model(_served_as(name))
+        time.sleep(0.5)
 
 
 def describe(model: str) -> boxserve.Model:
     with connect() as client:
         if model != NO_MODELS:
-            return client.model(model)
+            is_coming = _OWN_SERVER.url and _served_as(model) in own_server.checkpoint_names()
+            found = _find(client, model, _EXPORT_SECONDS if is_coming else 0)
+            if found.unloaded:  # It says what it gives only once it has been loaded.
+                client.detect(np.zeros((32, 32, 3), np.uint8), model=found.name)
+            return client.model(found.name) if found.unloaded else found
         names = ", ".join(each.name for each in client.models()) or "none yet"
     raise ServerError(f"Press R to refresh the list, then choose a model. The server has: {names}.")
+
+
+def version_of(model: str | None) -> str | float:
+    """Changes when the model or its settings do. NaN, which equals nothing, if it is not known."""
+    with contextlib.suppress(ServerError):
+        if model is not None:
+            found = describe(model)
+            return f"{found.model_digest} {found.generation}"
+    return float("nan")
 
 
 def pixels_of(image: torch.Tensor) -> NDArray[np.uint8]:
@@ -107,8 +144,17 @@ class ModelList:
 
     def get(self) -> list[str]:
         if time.monotonic() >= self._expires:
-            with contextlib.suppress(ServerError), connect(retries=0) as client:
-                models = client.models(timeout=_LIST_TIMEOUT)
-                self._names = [model.name for model in models if model.state != "FAILED"]
+            with contextlib.suppress(ServerError):
+                self._names = self._ask()
             self._expires = time.monotonic() + _LIST_LIFETIME
         return list(self._names) or [NO_MODELS]
+
+    @staticmethod
+    def _ask() -> list[str]:
+        # A menu starts nothing, and lists what the nodes' own server would serve.
+        program = _program_to_start(_read_settings())
+        if program and (_OWN_SERVER.url or not own_server.lists_models(DEFAULT_URL)):
+            return own_server.checkpoint_names()
+        with connect(retries=0, may_start=False) as client:
+            models = client.models(timeout=_LIST_TIMEOUT)
+        return [model.name for model in models if model.state != "FAILED"]

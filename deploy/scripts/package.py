@@ -19,6 +19,7 @@ _VERSIONS = (
     ("CMakeLists.txt", r"^project\(boxserve VERSION (\S+)"),
     ("clients/python/pyproject.toml", r'^version = "(.+)"'),
     ("clients/python/src/boxserve/__init__.py", r'^__version__ = "(.+)"'),
+    ("clients/comfyui/pyproject.toml", r'^version = "(.+)"'),
     ("deploy/helm/boxserve/Chart.yaml", r"^version: (.+)"),
     ("deploy/helm/boxserve/Chart.yaml", r"^appVersion: (.+)"),
 )

@@ -62,6 +62,7 @@ def connect(request):
 
 
 @pytest.fixture
-def nodes(tmp_path):
+def nodes(tmp_path, monkeypatch):
     """The ComfyUI nodes, freshly unpacked from their zip."""
+    monkeypatch.setenv("BOXSERVE_TORCHVISION_FALLBACK", "off")  # It would outlast the test.
     return load_nodes(unpack_zip(tmp_path))

@@ -73,13 +73,14 @@ def test_the_zip_leaves_out_private_settings_and_anything_to_install(tmp_path):
     shutil.unpack_archive(subprocess.check_output(build, text=True).strip(), tmp_path / "out")
     names = {path.name for path in (tmp_path / "out").rglob("*")}
     assert {"settings.example.ini", "impact-pack.json", "README.md", "LICENSE"} <= names
+    assert {"pyproject.toml", "convert_workflows.py"} <= names
     assert not names & {"settings.ini", "requirements.txt", "install.py", "_grpc.py"}
 
 
 @pytest.mark.parametrize("model", ["segm/shapes", "bbox/faces"])
 def test_detect_gives_masks_crops_a_preview_and_json(server, online, nodes, model):
     options = {"threshold": 0.3, "max_detections": 4, "crop_margin": 0.5}
-    masks, crops, crop_masks, preview, text = run_node(
+    masks, crops, crop_masks, preview, text, bboxes = run_node(
         nodes, "BoxserveDetect", image=BATCH, model=model, **options
     )
     segm = model.startswith("segm")
@@ -104,6 +105,11 @@ def test_detect_gives_masks_crops_a_preview_and_json(server, online, nodes, mode
             covered[y1 : y2 + 1, x1 : x2 + 1] = 1
         assert (mask != covered).sum() <= covered.sum() / 100  # A batch may round otherwise.
 
+    for found, boxes in zip(expected, bboxes, strict=True):
+        corners = [[b["x"], b["y"], b["x"] + b["width"], b["y"] + b["height"]] for b in boxes]
+        np.testing.assert_allclose(np.ravel(corners), found.boxes.ravel(), atol=0.01)
+        assert [box["label"] for box in boxes] == found.labels
+
     cut = [np.asarray(crop) for found in expected for crop in found.crops(margin=0.5)]
     for crop, crop_mask, pixels in zip(crops, crop_masks, cut, strict=True):
         assert torch.equal(crop, torch.tensor(pixels)[None] / 255)
@@ -113,7 +119,7 @@ def test_detect_gives_masks_crops_a_preview_and_json(server, online, nodes, mode
 
 def test_detect_filters_by_label_and_dilates(online, nodes):
     inputs = {"image": BATCH[:1], "model": "bbox/things", "threshold": 0.25, "labels": " dog, car,"}
-    masks, *_, text = run_node(nodes, "BoxserveDetect", **inputs)
+    masks, *_, text, _ = run_node(nodes, "BoxserveDetect", **inputs)
     assert {row["label"] for row in json.loads(text)[0]["detections"]} == {"dog", "car"}
     dilated = run_node(nodes, "BoxserveDetect", dilation=5, **inputs)[0]
     assert torch.equal(dilated, torch.nn.functional.max_pool2d(masks, 5, 1, 2))
@@ -167,7 +173,7 @@ def test_a_text_that_cannot_be_read_is_named(online, nodes, name):
 def test_nodes_fed_by_no_crops_are_skipped(online, nodes, monkeypatch):
     graph = types.SimpleNamespace(ExecutionBlocker=lambda message: ("blocked", message))
     monkeypatch.setitem(sys.modules, "comfy_execution.graph", graph)
-    masks, *lists, _, _ = run_node(nodes, "BoxserveDetect", image=BATCH[1:2], model="bbox/things")
+    masks, *lists, _, _, _ = run_node(nodes, "BoxserveDetect", image=BATCH[1:2], model="bbox/things")
     assert lists == [[("blocked", None)]] * 2
     assert not masks.any()
 

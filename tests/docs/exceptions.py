@@ -12,6 +12,7 @@ EXCUSED = {
     ("README.md", "./run test"): "it is the test command; tests/export/test_pull.py runs the demo",
     ("docs/performance.md", "./run bench"): "it is the benchmark, which installs its peers",
     ("docs/performance.md", "tests.benchmarks.builds"): "it needs a second build, and minutes",
+    ("docs/comfyui.md", "convert_workflows.py"): "see tests/clients/test_comfyui_workflows.py",
     ("docs/int8.md", "boxserve calibrate"): "it needs dozens of photos; see tests/e2e/test_int8.py",
     ("docs/deploying.md", "./run package conda"): (
         "it compiles the server again; tests/deploy/test_packages.py builds the other kinds"

@@ -12,6 +12,7 @@ from ._frames import Frame
 from ._images import ImageLike
 from ._records import Device, Execution, Fallback, Model, OperatorPlacement, Replica, StageTimes
 from ._results import Detections
+from ._torchvision_fallback import add_torchvision_fallback
 from ._tracks import Tracks
 from ._transport import DetectOptions, Tiling, Tls
 
@@ -38,4 +39,5 @@ __all__ = [
     "Tiling",
     "Tls",
     "Tracks",
+    "add_torchvision_fallback",
 ]

@@ -3,6 +3,9 @@
 import hashlib
 import os
 import shutil
+import subprocess
+import sys
+import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
@@ -12,30 +15,35 @@ from boxserve.models.exporting import SUFFIX, Options, export_ultralytics
 from boxserve.models.settings import cache_folder
 
 
-def _checkpoints(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
+def checkpoints_in(folder: Path, ancestors: frozenset[Path] = frozenset(), *, quiet: bool = False) -> Iterator[Path]:
     # People link model folders between programs, so links are followed, but not in circles.
     if folder.resolve() in ancestors:
         return
     try:
         entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
     except OSError as error:
-        say(f"Skipped {folder}: {error.strerror}")
+        if not quiet:
+            say(f"Skipped {folder}: {error.strerror}")
         return
     for entry in entries:
         if entry.is_dir():
-            yield from _checkpoints(entry, ancestors | {folder.resolve()})
+            yield from checkpoints_in(entry, ancestors | {folder.resolve()}, quiet=quiet)
         elif entry.suffix == ".pt":
             yield entry
 
 
+def export_of(checkpoint: Path, source: Path, destination: Path) -> Path:
+    return destination / checkpoint.relative_to(source).with_suffix(SUFFIX)
+
+
 def export_folder(source: Path, destination: Path, options: Options) -> tuple[list[Path], int]:
     """Returns the exports that are now current, and how many checkpoints failed."""
-    checkpoints = list(_checkpoints(source))
+    checkpoints = list(checkpoints_in(source))
     if not checkpoints:
         raise ExportError(f"{source} holds no .pt checkpoint, in itself or in a subfolder.")
     exported = []
     for checkpoint in checkpoints:
-        target = destination / checkpoint.relative_to(source).with_suffix(SUFFIX)
+        target = export_of(checkpoint, source, destination)
         try:
             export_ultralytics(checkpoint, target, options)
             exported.append(target)
@@ -45,9 +53,22 @@ def export_folder(source: Path, destination: Path, options: Options) -> tuple[li
     return exported, len(checkpoints) - len(exported)
 
 
-def serve_folder(source: Path, options: Options, flags: list[str]) -> NoReturn:
+def remove_stale_exports(destination: Path, current: list[Path]) -> None:
+    for stale in set(destination.rglob(f"*{SUFFIX}")) - set(current):
+        stale.unlink()
+
+
+def _start_watcher(source: Path, destination: Path, options: Options, until_stdin_closes: bool, environment: dict[str, str]) -> None:
+    command = [sys.executable, "-m", f"{__package__}.watcher", os.getpid(), source, destination]
+    command += ["--until-stdin-closes"] * until_stdin_closes + ["--trust"] * options.trust
+    command += ["--size", options.size] if options.size else []
+    subprocess.Popen(list(map(str, command)), env=environment)
+
+
+def serve_folder(source: Path, options: Options, flags: list[str], until_stdin_closes: bool = False) -> NoReturn:
     """Exports into the cache, then becomes the server. Nothing is written under `source`."""
-    server = shutil.which("boxserve")
+    path = os.pathsep.join([os.environ.get("PATH", ""), sysconfig.get_path("scripts")])
+    server = shutil.which("boxserve", path=path)
     if server is None:
         raise ExportError("boxserve is not on the PATH. Use `./run exec boxserve-models serve`.")
     # Importing Ultralytics sets OMP_NUM_THREADS=1, which the server must not inherit.
@@ -58,8 +79,8 @@ def serve_folder(source: Path, options: Options, flags: list[str]) -> NoReturn:
     exported, _ = export_folder(source, destination, options)
     if not exported:
         raise ExportError(f"no checkpoint in {source} could be exported.")
-    for stale in set(destination.rglob(f"*{SUFFIX}")) - set(exported):
-        stale.unlink()
+    remove_stale_exports(destination, exported)
+    _start_watcher(source, destination, options, until_stdin_closes, environment)
 
     if not any(flag.partition("=")[0] == "--device" for flag in flags):
         flags = ["--device", "cpu", *flags]
