@@ -81,9 +81,9 @@ def main() -> int:
     status = 0
     for path in (file for named in parser.parse_args().paths for file in _workflows_at(named)):
         try:
-            print(f"{ascii(str(path))}: {convert_file(path)}.")
+            print(f"{str(path)!a}: {convert_file(path)}.")
         except (OSError, ValueError, KeyError) as error:
-            print(f"{ascii(str(path))} is not converted: {error}.", file=sys.stderr)
+            print(f"{str(path)!a} is not converted: {error}.", file=sys.stderr)
             status = 1
     return status
 

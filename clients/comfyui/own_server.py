@@ -81,7 +81,9 @@ class OwnServer:
         flags = ["--http", address, "--grpc", f"{_LOOPBACK}:0", "--metrics", f"{_LOOPBACK}:0"]
         command = [program, "serve", str(models_folder()), "--until-stdin-closes", *flags]
         # The nodes' variables are for a server elsewhere, and this one would refuse them.
-        environment = {k: v for k, v in os.environ.items() if k not in ("BOXSERVE_TOKEN", "BOXSERVE_URL")}
+        environment = {
+            k: v for k, v in os.environ.items() if k not in ("BOXSERVE_TOKEN", "BOXSERVE_URL")
+        }
         with tempfile.TemporaryFile() as log:
             self._process = subprocess.Popen(
                 [*command, "--load", "on-demand", "--log-level", "warning"],

@@ -12,8 +12,8 @@
 #include "server/cli/draw.h"
 #include "server/cli/image_files.h"
 #include "server/cli/json.h"
-#include "server/cli/progress_bar.h"
 #include "server/cli/label_files.h"
+#include "server/cli/progress_bar.h"
 #include "server/cli/table.h"
 #include "server/files.h"
 

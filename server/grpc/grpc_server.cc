@@ -16,8 +16,8 @@
 #include "boxserve/v1/detection.grpc.pb.h"
 #include "core/base/log.h"
 #include "server/grpc/detect_calls.h"
-#include "server/inference/grpc_service.h"
 #include "server/grpc/track_call.h"
+#include "server/inference/grpc_service.h"
 #include "server/log_queue.h"
 
 namespace boxserve {

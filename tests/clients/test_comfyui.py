@@ -173,7 +173,9 @@ def test_a_text_that_cannot_be_read_is_named(online, nodes, name):
 def test_nodes_fed_by_no_crops_are_skipped(online, nodes, monkeypatch):
     graph = types.SimpleNamespace(ExecutionBlocker=lambda message: ("blocked", message))
     monkeypatch.setitem(sys.modules, "comfy_execution.graph", graph)
-    masks, *lists, _, _, _ = run_node(nodes, "BoxserveDetect", image=BATCH[1:2], model="bbox/things")
+    masks, *lists, _, _, _ = run_node(
+        nodes, "BoxserveDetect", image=BATCH[1:2], model="bbox/things"
+    )
     assert lists == [[("blocked", None)]] * 2
     assert not masks.any()
 

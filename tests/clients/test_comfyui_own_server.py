@@ -61,7 +61,9 @@ def test_it_starts_takes_up_a_later_checkpoint_and_ends_with_comfyui(refusing, t
             assert run("bbox/later") == (count, ["bbox/first", "bbox/later"])
             started = psutil.Process(comfyui.pid).children(recursive=True)
             (server,) = (one for one in started if one.name() == "boxserve")
-            assert {one.laddr.ip.rpartition(":")[2] for one in server.net_connections()} == {"127.0.0.1"}
+            assert {one.laddr.ip.rpartition(":")[2] for one in server.net_connections()} == {
+                "127.0.0.1"
+            }
         finally:
             comfyui.kill()
 

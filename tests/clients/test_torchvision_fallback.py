@@ -34,7 +34,9 @@ assert crashes()
 
 def run(program, *arguments, **variables):
     command = [sys.executable, "-c", PRELUDE + program, *arguments]
-    result = subprocess.run(command, cwd=ROOT, env=os.environ | variables, capture_output=True, text=True)
+    result = subprocess.run(
+        command, cwd=ROOT, env=os.environ | variables, capture_output=True, text=True
+    )
     assert result.returncode == 0, result.stderr
     return result
 
@@ -67,6 +69,8 @@ assert backward(CUDA, expected, rois, 1.0, 4, 4, 1, 3, 20, 20, 2, False) == 7
 
 @pytest.mark.parametrize(("switch", "crashes"), [("", False), ("OFF", True)])
 def test_loading_the_node_pack_cures_it_unless_that_is_switched_off(switch, crashes, tmp_path):
-    program = "from tests.clients.comfy import load_nodes\nload_nodes(sys.argv[1])\nprint(crashes())"
+    program = (
+        "from tests.clients.comfy import load_nodes\nload_nodes(sys.argv[1])\nprint(crashes())"
+    )
     result = run(program, unpack_zip(tmp_path), BOXSERVE_TORCHVISION_FALLBACK=switch)
     assert result.stdout.strip() == str(crashes)

@@ -13,7 +13,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string ExternalField(const wire::Tensor& tensor, std::string_view key, const std::string& otherwise) {
+std::string ExternalField(const wire::Tensor& tensor, std::string_view key,
+                          const std::string& otherwise) {
   const auto found = std::ranges::find(tensor.external(), key, &wire::Property::key);
   return found != tensor.external().end() ? found->value() : otherwise;
 }

@@ -130,6 +130,8 @@ def _whole(name: str, value: Any) -> int:
     if not isinstance(value, numbers.Integral) or abs(int(value)) >= 2**31:
         raise invalid(f"{name} must be a whole number up to {2**31 - 1}, not {value!r}.")
     return int(value)
+
+
 @dataclass(frozen=True)
 class TrackFrame:
     request: Request

@@ -15,7 +15,9 @@ from boxserve.models.exporting import SUFFIX, Options, export_ultralytics
 from boxserve.models.settings import cache_folder
 
 
-def checkpoints_in(folder: Path, ancestors: frozenset[Path] = frozenset(), *, quiet: bool = False) -> Iterator[Path]:
+def checkpoints_in(
+    folder: Path, ancestors: frozenset[Path] = frozenset(), *, quiet: bool = False
+) -> Iterator[Path]:
     # People link model folders between programs, so links are followed, but not in circles.
     if folder.resolve() in ancestors:
         return
@@ -58,14 +60,22 @@ def remove_stale_exports(destination: Path, current: list[Path]) -> None:
         stale.unlink()
 
 
-def _start_watcher(source: Path, destination: Path, options: Options, until_stdin_closes: bool, environment: dict[str, str]) -> None:
+def _start_watcher(
+    source: Path,
+    destination: Path,
+    options: Options,
+    until_stdin_closes: bool,
+    environment: dict[str, str],
+) -> None:
     command = [sys.executable, "-m", f"{__package__}.watcher", os.getpid(), source, destination]
     command += ["--until-stdin-closes"] * until_stdin_closes + ["--trust"] * options.trust
     command += ["--size", options.size] if options.size else []
     subprocess.Popen(list(map(str, command)), env=environment)
 
 
-def serve_folder(source: Path, options: Options, flags: list[str], until_stdin_closes: bool = False) -> NoReturn:
+def serve_folder(
+    source: Path, options: Options, flags: list[str], until_stdin_closes: bool = False
+) -> NoReturn:
     """Exports into the cache, then becomes the server. Nothing is written under `source`."""
     path = os.pathsep.join([os.environ.get("PATH", ""), sysconfig.get_path("scripts")])
     server = shutil.which("boxserve", path=path)
