@@ -39,7 +39,7 @@ def checkpoint_names() -> list[str]:
 
 
 def find_program(named: str | None) -> str | None:
-    """`boxserve-models`, if the server is installed with it. ComfyUI's own may not be on the PATH."""
+    """`boxserve-models`, if the server is beside it. ComfyUI's scripts may not be on the PATH."""
     if sys.platform != "linux" or models_folder() is None:
         return None
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])

@@ -1,4 +1,4 @@
-"""With no server running, the nodes start one over ComfyUI's models folder, for as long as it lives."""
+"""With no server up, the nodes start one over ComfyUI's models folder. It ends with ComfyUI."""
 
 import os
 import shutil

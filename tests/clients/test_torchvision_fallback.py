@@ -24,7 +24,8 @@ def crashes():
     try:
         nms(boxes, scores, 0.3)
     except NotImplementedError as error:
-        assert "Could not run 'torchvision::nms' with arguments from the 'CUDA' backend" in str(error)
+        expected = "Could not run 'torchvision::nms' with arguments from the 'CUDA' backend"
+        assert expected in str(error)
         return True
     return False
 

@@ -51,8 +51,8 @@ def _dispatch_keys() -> list[str]:
 def add_torchvision_fallback() -> list[str]:
     """Has torchvision's nms and roi_align run on the CPU for each device that lacks their kernel.
 
-    Results return to the device. No kernel that exists is replaced, and no server is needed. Returns
-    what was added, such as ["nms on CUDA"], and logs that as one line.
+    Results return to the device. No kernel that exists is replaced, and no server is needed.
+    Returns what was added, such as ["nms on CUDA"], and logs that as one line.
     """
     import torch
     import torchvision  # noqa: F401  # It defines the operators.
