@@ -69,6 +69,27 @@ def test_without_an_output_it_prints_json_lines_with_masks_and_keypoints(program
     assert np.shape(pose["keypoints"]) == (5, 3) and printed.err == ""
 
 
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        (["--class-ids", "1, 2"], {"class_ids": [1, 2]}),
+        (["--label-min-scores", "person:0.99"], {"label_min_scores": {"person": 0.99}}),
+        (["--agnostic-nms"], {"agnostic_nms": True}),
+        (["--input-size", "160"], {"input_size": 160}),
+    ],
+)
+def test_a_flag_does_what_its_option_does(program, client, capsys, flags, options):
+    def boxes(**given):
+        (found,) = client.track("a.mp4", model="things", nms_iou=0.1, **given)
+        return found.boxes
+
+    write_video("a.mp4", [picture(0)])
+    assert program("a.mp4", "--model", "things", "--nms-iou", 0.1, *flags) == 0
+    printed = [row["box"] for row in json.loads(capsys.readouterr().out)["detections"]]
+    assert printed and printed == pytest.approx(boxes(**options), abs=0.001)
+    assert not np.array_equal(boxes(**options), boxes())
+
+
 def test_blur_hides_from_the_first_frame_and_holds_while_a_track_is_missed(program, client):
     def frame(n):
         # The model sees no colour in frames 10 to 17. From 10 on, blue stands still.

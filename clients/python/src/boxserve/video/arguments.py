@@ -40,6 +40,10 @@ def detect_options(arguments: argparse.Namespace) -> DetectOptions:
         "nms_iou": arguments.nms_iou,
         "max_detections": arguments.max_detections,
         "labels": arguments.labels,
+        "class_ids": arguments.class_ids,
+        "label_min_scores": dict(arguments.label_min_scores),
+        "agnostic_nms": arguments.agnostic_nms,
+        "input_size": arguments.input_size,
         "with_masks": arguments.masks,
         "tiling": Tiling(arguments.tile_size) if arguments.tile_size else arguments.tiling,
     }
@@ -54,6 +58,21 @@ def _same_file(one: Path, other: Path) -> bool:
 
 def _labels(text: str) -> list[str]:
     return [label.strip() for label in text.split(",")]
+
+
+def _class_ids(text: str) -> list[int]:
+    try:
+        return [int(item) for item in _labels(text)]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"must be like 0,2, not {text!r}") from None
+
+
+def _label_scores(text: str) -> list[tuple[str, float]]:
+    try:
+        pairs = (item.rsplit(":", 1) for item in _labels(text))
+        return [(label.strip(), float(score)) for label, score in pairs]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"must be like person:0.5,car:0.3, not {text!r}") from None
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -86,8 +105,19 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("what to find").add_argument
     add("--model", metavar="NAME", help="without it, the server's default or only model")
     add("--labels", type=_labels, action="extend", metavar="A,B", help="only these")
+    add("--class-ids", type=_class_ids, action="extend", metavar="0,2", help="only these")
     add("--min-score", type=float, metavar="0..1", help="the score that starts a track")
+    add(
+        "--label-min-scores",
+        type=_label_scores,
+        action="extend",
+        default=[],
+        metavar="A:0.5,B:0.3",
+        help="in place of --min-score, for these labels",
+    )
     add("--nms-iou", type=float, metavar="0..1")
+    add("--agnostic-nms", action="store_true", help="one box where classes overlap")
+    add("--input-size", type=int, metavar="PIXELS", help="the side that the network sees")
     add("--max-detections", type=int, metavar="N")
     add("--masks", action="store_true")
     add("--tiling", action="store_true", help="also search tiles, for small objects")
