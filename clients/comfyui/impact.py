@@ -83,8 +83,8 @@ class Detector:
                 "Put an Image Batch to Image List node before it."
             )
         if self.with_masks and not self.model.has_masks:
-            raise ValueError(
-                f"The model {self.model.name} gives no outlines, so the provider's SEGM_DETECTOR "
+            raise RuntimeError(
+                f"The model {self.model.name} gives no masks, so the provider's SEGM_DETECTOR "
                 "output cannot be used. Connect BBOX_DETECTOR, or choose a segmentation model."
             )
         options = self.options | {

@@ -83,7 +83,7 @@ def test_a_converted_prompt_finds_the_faces(name, server, nodes, monkeypatch, tm
 
     expected = server.client().detect(picture(1), model="bbox/faces", min_score=0.3)
     assert len(boxes.detect(IMAGE, 0.3, 0, 1.0)[1]) == len(expected) > 0
-    with pytest.raises(ValueError, match="SEGM_DETECTOR output cannot be used"):
+    with pytest.raises(RuntimeError, match="SEGM_DETECTOR output cannot be used"):
         outlines.detect(IMAGE, 0.3, 0, 1.0)
 
 

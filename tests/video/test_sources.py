@@ -164,3 +164,18 @@ def test_a_camera_that_drops_is_called_again_and_its_password_is_never_shown(cli
     assert back.boxes[0, 0] == pytest.approx(104, abs=2)
     assert back.track_ids.tolist() == before[0].track_ids.tolist() == [1]
     assert f"{address} has dropped" in caplog.text and "s3cret" not in caplog.text
+
+
+ABANDON = """
+import sys, threading, av.logging
+from boxserve.video.source import VideoSource
+av.logging.set_level(av.logging.ERROR)  # As importing torchvision may.
+for _ in range(100):
+    shots = VideoSource(sys.argv[1]).shots(threading.Event())
+    next(shots)
+    shots.close()
+"""
+
+
+def test_leaving_a_video_early_does_not_deadlock_with_the_decoders_threads(clip):
+    subprocess.run([sys.executable, "-c", ABANDON, clip], check=True, timeout=60)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import logging
 import os
@@ -63,7 +64,7 @@ class VideoSource(FrameSource):
     def _file_shots(self, closed: threading.Event) -> Generator[Shot, None, None]:
         self._offset = -(self._container.start_time or 0) / av.time_base
         started = time.monotonic()
-        with self._container:
+        with self._closing_container():
             for frame, seconds in self._decode():
                 if self.live and closed.wait(started + seconds - time.monotonic()):
                     return
@@ -83,7 +84,7 @@ class VideoSource(FrameSource):
     def _camera_shots(self, closed: threading.Event) -> Generator[Shot, None, None]:
         connection, pause = 0, _FIRST_PAUSE
         while True:
-            with self._container:
+            with self._closing_container():
                 for frame, seconds in self._decode():
                     pause = _FIRST_PAUSE
                     yield Shot(functools.partial(self._pixels, frame), seconds, connection)
@@ -99,6 +100,16 @@ class VideoSource(FrameSource):
                     break
                 except Error as error:
                     _log.info("%s", error.message)
+
+    @contextlib.contextmanager
+    def _closing_container(self) -> Iterator[None]:
+        with self._container:
+            try:
+                yield
+            finally:
+                # PyAV frees a decoder with the GIL held, and waits for its threads, which may need
+                # the GIL to log. Flushing waits for them without it.
+                video_stream(self._container).codec_context.flush_buffers()
 
     def _pixels(self, frame: Any) -> Raw:
         with self._converting:
