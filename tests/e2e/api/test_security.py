@@ -63,6 +63,7 @@ def every_call(server, keys, png, headers):
     calls = [
         stub.Detect.future(request, metadata=metadata),
         stub.DetectStream(wire.frames([]), metadata=metadata),
+        stub.Track(iter([]), metadata=metadata),
         stub.ListModels.future(api.ListModelsRequest(), metadata=metadata),
         stub.GetModel.future(api.GetModelRequest(), metadata=metadata),
         stub.ListDevices.future(api.ListDevicesRequest(), metadata=metadata),
