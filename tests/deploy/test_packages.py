@@ -18,6 +18,7 @@ from tests.support.server import BINARY
 VERSIONED = [
     "clients/python/pyproject.toml",
     "clients/python/src/boxserve/__init__.py",
+    "clients/comfyui/pyproject.toml",
     "deploy/helm/boxserve/Chart.yaml",
 ]
 

@@ -64,7 +64,7 @@ std::vector<ResizedAxis> ResizedAxes(const Call& call) {
 at::Tensor SourcePlaces(const std::string& transformation, const ResizedAxis& one) {
   const at::Tensor out = at::arange(one.to, at::kDouble);
   const auto from = static_cast<double>(one.from);
-  const at::Tensor by_centres = out.add(0.5).div(one.scale).sub(0.5);
+  at::Tensor by_centres = out.add(0.5).div(one.scale).sub(0.5);
   if (transformation == "half_pixel") return by_centres;
   if (transformation == "asymmetric") return out.div(one.scale);
   if (transformation == "pytorch_half_pixel") return one.to > 1 ? by_centres : out;

@@ -126,6 +126,7 @@ std::vector<AxisSlice> SlicesOf(const Ints& starts, const Ints& ends, const Ints
                                 const Ints& steps) {
   constexpr int64_t kLongestStep = int64_t{1} << 40;
   std::vector<AxisSlice> slices;
+  slices.reserve(starts.size());
   for (int64_t i = 0; i < std::ssize(starts); ++i) {
     slices.push_back({axes.empty() ? i : axes.at(i), starts[i], ends.at(i),
                       steps.empty() ? 1 : std::clamp(steps.at(i), -kLongestStep, kLongestStep)});

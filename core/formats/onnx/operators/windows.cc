@@ -210,7 +210,7 @@ Tensors AveragePool(const Call& call) {
 
 // The window, if LibTorch's own pooling takes it.
 std::optional<Window> PlainPoolingWindow(Emitter& emit) {
-  const Window window(emit.node(), emit.node().Get<Ints>("kernel_shape"));
+  Window window(emit.node(), emit.node().Get<Ints>("kernel_shape"));
   if (!window.IsPlain2d() || window.dilations != Ints{1, 1} || emit.node().outputs.size() > 1 ||
       window.before[0] > window.sizes[0] / 2 || window.before[1] > window.sizes[1] / 2 ||
       !at::isFloatingType(emit.TypeOf(0).value_or(at::kFloat))) {
