@@ -14,8 +14,9 @@ from pycocotools.cocoeval import COCOeval
 
 from boxserve.models import cli
 from tests.support.data import shared_data
+from tests.support.labelling import write_labels
 from tests.support.models import checkpoint, picture, ultralytics_export
-from tests.support.server import Server, run_boxserve
+from tests.support.server import Server
 
 
 @pytest.fixture
@@ -42,19 +43,7 @@ def labelled(server, tmp_path_factory):
     def make(model, *flags):
         out = tmp_path_factory.mktemp("dataset")
         for kind in ("coco", "yolo"):
-            result = run_boxserve(
-                "detect",
-                photos,
-                "--server",
-                server.grpc,
-                "--model",
-                model,
-                "--format",
-                kind,
-                "--out",
-                out,
-                *flags,
-            )
+            result = write_labels(server, photos, out, kind, model, *flags)
             assert result.returncode == 0, result.stderr
         return out
 

@@ -10,6 +10,7 @@ from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 
 from tests.e2e.protocols.conftest import ODD_LABELS
+from tests.support.labelling import write_labels
 from tests.support.models import picture, ultralytics_export
 from tests.support.parity import shared_photos
 from tests.support.server import Server, run_boxserve
@@ -38,19 +39,7 @@ def photos(tmp_path):
 
 
 def label(server, photos, out, kind, model, *flags, status=0):
-    result = run_boxserve(
-        "detect",
-        photos,
-        "--server",
-        server.grpc,
-        "--model",
-        model,
-        "--format",
-        kind,
-        "--out",
-        out,
-        *flags,
-    )
+    result = write_labels(server, photos, out, kind, model, *flags)
     assert result.returncode == status, result.stderr
     return result
 
