@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(boxserve VERSION 0.1.0 LANGUAGES C CXX)
+project(boxserve VERSION 0.2.0 LANGUAGES C CXX)
 
 option(BOXSERVE_CUDA "Build the CUDA kernels and link LibTorch's CUDA backend" OFF)
 option(BOXSERVE_AVIF "Decode AVIF images, which links libavif and its AV1 codecs" ON)

@@ -13,7 +13,7 @@ spec:
   protocolVersions: [v2, grpc-v2]
   containers:
     - name: kserve-container
-      image: REPOSITORY:0.1.0-cpu
+      image: REPOSITORY:0.2.0-cpu
       # KServe puts the model's storage at /mnt/models, and sends HTTP to port 8080.
       args:
         - serve

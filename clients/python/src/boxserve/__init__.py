@@ -16,7 +16,7 @@ from ._torchvision_fallback import add_torchvision_fallback
 from ._tracks import Tracks
 from ._transport import DetectOptions, Tiling, Tls
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AsyncClient",
