@@ -33,7 +33,10 @@ class Client(BaseClient):
         self, image: ImageLike, *, timeout: float | None = None, **options: Unpack[DetectOptions]
     ) -> Detections:
         """Detects in a path, a file's bytes, a PIL image, or an RGB array or tensor."""
-        return self._detect(self._transports, make_request(image, options), timeout)
+        request = make_request(image, options)
+        return self._call(
+            self._transports, lambda to, left: to.detect_blocking(request, left), timeout
+        )
 
     @overload
     def detect_many(
@@ -175,7 +178,7 @@ class Client(BaseClient):
         routes: Sequence[Detector],
         request: Request,
         timeout: float | None,
-        abandoned: Future[Any] | None = None,
+        abandoned: Future[Any],
     ) -> Detections:
         return self._call(routes, lambda to, left: to.detect(request, left), timeout, abandoned)
 

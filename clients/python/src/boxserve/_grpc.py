@@ -19,7 +19,7 @@ from ._detection import Detection, read_mask
 from ._errors import Error, from_status
 from ._images import Raw
 from ._keepalive import PING_INTERVAL, PING_TIMEOUT
-from ._records import Device, Execution, Model, from_json
+from ._records import Device, Execution, Fallback, Model, StageTimes, from_json
 from ._results import Detections, gather
 from ._tracks import Tracks, with_track_ids
 from ._transport import Request, T, Tls, TrackCall, is_loopback, settle
@@ -69,6 +69,18 @@ class GrpcTransport:
     def detect(self, request: Request, timeout: float | None) -> Future[Detections]:
         read = functools.partial(_read_response, request)
         return self._call(self._stub.Detect, _write_request(request), timeout, read)
+
+    def detect_blocking(self, request: Request, timeout: float | None) -> Future[Detections]:
+        def outcome() -> Detections:
+            try:
+                response = self._stub.Detect(_write_request(request), timeout, self._metadata)
+            except grpc.RpcError as error:
+                raise _error(error, self._address, self.closed) from None
+            return _read_response(request, response)
+
+        future: Future[Detections] = Future()
+        settle(future, outcome)
+        return future
 
     def is_silent(self) -> bool:
         try:
@@ -268,7 +280,7 @@ def _read_track_reply(request: Request, reply: pb.TrackResponse) -> Tracks | Err
 
     def beside(messages: Any, with_masks: bool) -> Tracks:
         rows = [_read_detection(each, with_masks) for each in messages]
-        shared = ("image_width", "image_height", "model", "request_id", "execution")
+        shared = ("image_width", "image_height", "model", "model_digest", "request_id", "execution")
         fields = {name: getattr(found, name) for name in shared}
         others = gather(rows, request.image, with_masks, **fields)
         return with_track_ids(others, [each.track_id for each in messages])
@@ -290,9 +302,22 @@ def _read_response(request: Request, response: pb.DetectResponse) -> Detections:
         image_height=response.image_height,
         model=response.model,
         request_id=response.request_id,
-        execution=_record(Execution, response.execution),
+        execution=_read_execution(response.execution),
         truncated=response.truncated,
         model_digest=response.model_digest,
+    )
+
+
+def _read_execution(execution: pb.Execution) -> Execution:
+    """As _record would, which is too slow to run for every image."""
+    times = {name: getattr(execution.times, name) for name in StageTimes.__annotations__}
+    return Execution(
+        device=execution.device,
+        precision=execution.precision,
+        batch_size=execution.batch_size,
+        fallbacks=[_record(Fallback, step) for step in execution.fallbacks],
+        times=StageTimes(**times),
+        tile_count=execution.tile_count,
     )
 
 

@@ -73,6 +73,8 @@ class HttpTransport:
         path = "/v1/detect?" + urlencode(query, doseq=True, quote_via=quote)
         return self._call(path, image.data, timeout, functools.partial(_read_response, request))
 
+    detect_blocking = detect
+
     def is_silent(self) -> bool:
         try:
             connection, prefix, headers = self._route(PING_TIMEOUT)

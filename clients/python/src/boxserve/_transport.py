@@ -162,6 +162,9 @@ class Detector(Protocol):
 class Transport(Detector, Protocol):
     """The way to one address."""
 
+    def detect_blocking(self, request: Request, timeout: float | None) -> Future[Detections]:
+        """As detect, for a caller that only waits: it may block, to save a change of threads."""
+
     def is_silent(self) -> bool:
         """Pings the server, and blocks. True if it may be frozen, so that a call would hang."""
 
