@@ -129,7 +129,8 @@ class Engine::Impl {
     const auto started = Clock::now();
     Jobs passes;
     try {
-      passes = PreparePasses(task, options_.limits.max_tiles);
+      const bool core_to_spare = runtime_->cores() > 1 && admission_.usage().requests == 1;
+      passes = PreparePasses(task, options_.limits.max_tiles, core_to_spare);
     } catch (const std::exception&) {
       return Complete(*task, CurrentError());
     }

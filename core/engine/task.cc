@@ -78,13 +78,13 @@ Admission::Claim ClaimWithPasses(const Task& task, int max_tiles) {
   return claim;
 }
 
-Jobs PreparePasses(const std::shared_ptr<Task>& task, int max_tiles) {
+Jobs PreparePasses(const std::shared_ptr<Task>& task, int max_tiles, bool core_to_spare) {
   const Request& request = task->request;
   const Model& model = *task->served->model;
   // Tiles are there to see every pixel, and the reduction was chosen for the model's own size.
   const bool in_full = request.tiling || request.input_size;
   const auto [image, size] =
-      DecodeReduced(request.image, in_full ? 0 : model.spec().reduce_jpeg_to);
+      DecodeReduced(request.image, in_full ? 0 : model.spec().reduce_jpeg_to, core_to_spare);
   std::vector<Window> windows = TilesOf(*task, image.size, max_tiles);
   windows.insert(windows.begin(), {.size = size});
 

@@ -61,6 +61,6 @@ std::optional<Error> ReasonToShed(const Request& request);
 Error CurrentError();
 
 // Decodes the task's image, and prepares its passes for the queue. Throws Error.
-Jobs PreparePasses(const std::shared_ptr<Task>& task, int max_tiles);
+Jobs PreparePasses(const std::shared_ptr<Task>& task, int max_tiles, bool core_to_spare);
 
 }  // namespace boxserve

@@ -141,7 +141,7 @@ Size ProbeImage(const ImageSource& source) {
 
 Image DecodeImage(const ImageSource& source) { return DecodeReduced(source, 0).image; }
 
-ReducedImage DecodeReduced(const ImageSource& source, int side) {
+ReducedImage DecodeReduced(const ImageSource& source, int side, bool core_to_spare) {
   if (const auto* raw = std::get_if<RawImage>(&source)) return {DecodeRaw(*raw), raw->size};
   const std::string_view file = std::get<EncodedImage>(source).bytes;
   const Codec& codec = Sniff(file);
@@ -149,7 +149,8 @@ ReducedImage DecodeReduced(const ImageSource& source, int side) {
     const Size full = codec.probe(file);
     const bool reduces = side > 0 && codec.reduce != nullptr;
     const Image stored = Image::Allocate(reduces ? codec.reduce(file, side) : full);
-    const int orientation = codec.decode(file, stored);
+    const bool shares = core_to_spare && codec.decode_on_two_cores != nullptr;
+    const int orientation = (shares ? codec.decode_on_two_cores : codec.decode)(file, stored);
     return {Upright(stored, orientation),
             Transposes(orientation) ? Size{full.height, full.width} : full};
   } catch (const BadImage& error) {

@@ -18,7 +18,8 @@ struct ReducedImage {
 };
 
 // The same, but a JPEG may come at a half, a quarter or an eighth of its size, as long as its
-// longer side keeps at least `side` pixels. Zero reduces nothing.
-ReducedImage DecodeReduced(const ImageSource& source, int side);
+// longer side keeps at least `side` pixels. Zero reduces nothing. `core_to_spare` lets it use a
+// second thread, and changes no pixel.
+ReducedImage DecodeReduced(const ImageSource& source, int side, bool core_to_spare = false);
 
 }  // namespace boxserve

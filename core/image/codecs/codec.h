@@ -23,6 +23,9 @@ struct Codec {
 
   // The smallest size that `decode` also takes whose longer side is at least `side`. Optional.
   Size (*reduce)(std::string_view file, int side) = nullptr;
+
+  // What `decode` does, sooner, for more work in all. Optional.
+  int (*decode_on_two_cores)(std::string_view file, const Image& stored) = nullptr;
 };
 
 extern const Codec kAvif, kBmp, kGif, kJpeg, kPng, kTiff, kWebp;

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <future>
 #include <memory>
 #include <optional>
 #include <set>
@@ -153,8 +154,8 @@ bool HasAllScans(jpeg_decompress_struct& info) {
   return true;
 }
 
-// Takes every byte of `file` for data.
-int DecodeBytes(std::string_view file, const Image& stored) {
+// Fills rows [first, end), and takes every byte of `file` for data.
+int DecodeRows(std::string_view file, const Image& stored, JDIMENSION first, JDIMENSION end) {
   Reader reader(file);
   jpeg_decompress_struct& info = reader.info;
   const int orientation = ExifOrientation(reader.notes.exif);
@@ -169,15 +170,20 @@ int DecodeBytes(std::string_view file, const Image& stored) {
 
   std::vector<uint8_t> cmyk(inks ? size_t{4} * stored.size.width : 0);
   std::array<JSAMPROW, 16> rows{};
-  while (info.output_scanline < info.output_height) {
+  if (first > 0) jpeg_skip_scanlines(&info, first);
+  while (info.output_scanline < end) {
     const JDIMENSION y = info.output_scanline;
-    const auto count = inks ? 1 : std::min<JDIMENSION>(rows.size(), info.output_height - y);
+    const auto count = inks ? 1 : std::min<JDIMENSION>(rows.size(), end - y);
     for (JDIMENSION i = 0; i < count; ++i) rows[i] = inks ? cmyk.data() : Row(stored, y + i);
     jpeg_read_scanlines(&info, rows.data(), count);
     if (inks) InksToRgb(cmyk.data(), stored.size.width, Row(stored, y));
   }
-  jpeg_finish_decompress(&info);
+  if (end == info.output_height) jpeg_finish_decompress(&info);
   return orientation;
+}
+
+int DecodeBytes(std::string_view file, const Image& stored) {
+  return DecodeRows(file, stored, 0, stored.size.height);
 }
 
 // Nothing if the file does not decode.
@@ -217,8 +223,31 @@ int Decode(std::string_view file, const Image& stored) {
   }
 }
 
+// The thread with the lower rows must decode the upper ones' entropy codes too, to find where its
+// own begin. So it gets fewer, the more so the more bytes there are to a pixel. Zero for no split.
+JDIMENSION RowsOfUpperPart(std::string_view file, const Image& stored) {
+  constexpr int64_t kFewestPixels = 200'000;  // Fewer take about as long as starting a thread.
+  constexpr int64_t kPixelsAsSlowAsByte = 3;
+  constexpr int64_t kRowStep = 32;  // A whole number of blocks at any subsampling.
+  const int64_t pixels = stored.size.pixels();
+  if (pixels < kFewestPixels) return 0;
+  Reader reader(file);
+  if (jpeg_has_multiple_scans(&reader.info) || reader.info.arith_code) return 0;
+  const int64_t entropy = kPixelsAsSlowAsByte * std::ssize(file);
+  return stored.size.height * (entropy + pixels) / (entropy + 2 * pixels) / kRowStep * kRowStep;
+}
+
+int DecodeOnTwoCores(std::string_view file, const Image& stored) {
+  // Decode knows what to make of a file that ends in zeros.
+  const JDIMENSION split = file.ends_with('\0') ? 0 : RowsOfUpperPart(file, stored);
+  if (split == 0) return Decode(file, stored);
+  std::future<int> upper = std::async([&] { return DecodeRows(file, stored, 0, split); });
+  DecodeRows(file, stored, split, stored.size.height);
+  return upper.get();
+}
+
 }  // namespace
 
-constinit const Codec kJpeg = {"JPEG", Probe, Decode, Reduce};
+constinit const Codec kJpeg = {"JPEG", Probe, Decode, Reduce, DecodeOnTwoCores};
 
 }  // namespace boxserve

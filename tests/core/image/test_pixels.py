@@ -46,6 +46,30 @@ def test_files_from_other_encoders_give_pillows_pixels():
         assert_decodes_as_pillow_does(path.name, path.read_bytes())
 
 
+@pytest.mark.parametrize(
+    ("mode", "size", "options"),
+    [
+        ("RGB", (641, 479), {"subsampling": "4:4:4"}),
+        ("RGB", (641, 479), {"subsampling": "4:2:2"}),
+        ("RGB", (1281, 963), {"subsampling": "4:2:0"}),
+        ("RGB", (2500, 1501), {"subsampling": "4:2:0", "restart_marker_blocks": 7}),
+        ("RGB", (641, 479), {"progressive": True}),
+        ("RGB", (9000, 33), {}),
+        ("L", (479, 641), {}),
+        ("CMYK", (641, 479), {}),
+    ],
+)
+def test_a_jpeg_shared_by_two_cores_gives_the_same_pixels_and_refusals(mode, size, options):
+    grain = np.random.default_rng(0).integers(0, 256, (size[1] // 3, size[0] // 3, 3), np.uint8)
+    file = images.save(Image.fromarray(grain).resize(size).convert(mode), "JPEG", **options)
+    assert_decodes_as_pillow_does("large.jpg", file)
+    assert_decodes_as_pillow_does("large.jpg", file + bytes(50))
+    for share in (0.2, 0.95):
+        cut = file[: int(len(file) * share)]
+        assert "cut short" in decode(cut)
+        assert "damaged" in decode(cut + b"\xff\xd9")
+
+
 def test_alpha_is_ignored():
     for name in ("alpha.png", "alpha.bmp", "alpha.tiff"):
         np.testing.assert_array_equal(decode(FILES[name]), PICTURE)
