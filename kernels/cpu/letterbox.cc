@@ -136,13 +136,35 @@ void Pad(const LetterboxArgs& args, int64_t pixel, int64_t count) {
   }
 }
 
+// Where nothing is resized or reordered, a row is its bytes as floats.
+void ConvertRow(const uint8_t* from, int count, float* to) {
+  const hn::Rebind<uint8_t, hn::ScalableTag<int32_t>> bytes;
+  int i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    const Ints values = hn::PromoteTo(kI32, hn::LoadU(bytes, from + i));
+    hn::StoreU(Normalize(hn::ConvertTo(kF32, values)), kF32, to + i);
+  }
+  for (; i < count; ++i) to[i] = scalar::Normalize(static_cast<float>(from[i]));
+}
+
 template <typename T>
 void FillRows(const LetterboxArgs& args, const Columns& columns, int64_t begin, int64_t end) {
   BlendedRows rows(args, columns);
+  const bool only_converts = std::is_same_v<T, float> && args.channels_last &&
+                             !args.swap_red_blue && args.source_width == args.window_width &&
+                             args.source_height == args.window_height;
+  const int right = args.left + args.window_width;
   for (int64_t y = begin; y < end; ++y) {
     const int64_t first_pixel = y * args.width;
     if (y < args.top || y >= args.top + args.window_height) {
       Pad<T>(args, first_pixel, args.width);
+      continue;
+    }
+    Pad<T>(args, first_pixel, args.left);
+    Pad<T>(args, first_pixel + right, args.width - right);
+    if (only_converts) {
+      ConvertRow(args.rgb + (y - args.top) * args.source_width * 3, args.source_width * 3,
+                 static_cast<float*>(args.output) + (first_pixel + args.left) * 3);
       continue;
     }
     const ResizeTaps taps =
@@ -151,7 +173,6 @@ void FillRows(const LetterboxArgs& args, const Columns& columns, int64_t begin, 
     const int32_t* lower = rows.Get(taps.second);
     const Ints upper_weight = hn::Set(kI32, taps.first_weight);
     const Ints lower_weight = hn::Set(kI32, taps.second_weight);
-    Pad<T>(args, first_pixel, args.left);
     for (int x = 0; x < args.window_width; x += kLanes) {
       Floats channels[3];
       for (int c = 0; c < 3; ++c) {
@@ -163,8 +184,6 @@ void FillRows(const LetterboxArgs& args, const Columns& columns, int64_t begin, 
       StorePixels<T>(args, channels, std::min(kLanes, args.window_width - x),
                      first_pixel + args.left + x);
     }
-    const int right = args.left + args.window_width;
-    Pad<T>(args, first_pixel + right, args.width - right);
   }
 }
 
