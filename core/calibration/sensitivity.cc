@@ -13,7 +13,8 @@ constexpr double kWinogradTime = 0.5;
 
 double ExtraTimeInFp32(const MeasuredLayer& layer) {
   const bool winograd = conv::Convolution::Choose(layer.shape) == conv::Algorithm::kWinograd;
-  return layer.products * ((winograd ? kWinogradTime : 1) - kInt8Time);
+  const bool saves_much = winograd && layer.shape.window.x.stride == 1;
+  return layer.products * ((saves_much ? kWinogradTime : 1) - kInt8Time);
 }
 
 }  // namespace

@@ -1,1 +1,1 @@
-boxserve_layer(fusion SOURCES arena.cc program.cc sparse_head.cc LIBRARIES boxserve_conv)
+boxserve_layer(fusion SOURCES arena.cc program.cc program_passes.cc sparse_head.cc LIBRARIES boxserve_conv)

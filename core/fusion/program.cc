@@ -1,7 +1,6 @@
 #include "core/fusion/program.h"
 
 #include <algorithm>
-#include <optional>
 #include <stdexcept>
 #include <utility>
 
@@ -28,6 +27,8 @@ Program::Place Program::Locate(Id id) const {
   for (; steps_[id].parent != kNone; id = steps_[id].parent) offset += steps_[id].offset;
   return {id, offset};
 }
+
+bool Program::IsOutput(Id id) const { return std::ranges::count(outputs_, id) > 0; }
 
 bool Program::HasEpilogue(Operand operand) const {
   const Kind kind = steps_[operand.id].kind;
@@ -118,39 +119,9 @@ Program::Id Program::Concatenate(std::span<const Id> parts) {
 }
 
 void Program::Output(Id id) {
-  const bool stands_alone = steps_[id].parent == kNone && steps_[id].kind != Kind::kInput &&
-                            std::ranges::count(outputs_, id) == 0;
+  const bool stands_alone =
+      steps_[id].parent == kNone && steps_[id].kind != Kind::kInput && !IsOutput(id);
   outputs_.push_back(stands_alone ? id : Copy(id));
-}
-
-// Null unless every channel is read in int8, by layers that agree on its scale, and none in fp32.
-std::shared_ptr<const conv::ChannelScales> Program::ScalesOfReaders(Id root) const {
-  std::vector<std::optional<std::pair<float, float>>> channels(steps_[root].channels);
-  for (const Step& step : steps_) {
-    if (step.kind != Kind::kConvolve) continue;
-    const Place place = Locate(step.sources[0]);
-    if (place.root != root) continue;
-    const conv::ChannelScales* scales = step.convolution->input_scales();
-    if (scales == nullptr) return nullptr;
-    for (int c = 0; c < step.convolution->shape().in_channels; ++c) {
-      const std::pair wanted = {scales->scale[c], scales->zero[c]};
-      if (channels[place.offset + c].value_or(wanted) != wanted) return nullptr;
-      channels[place.offset + c] = wanted;
-    }
-  }
-  auto scales = std::make_shared<conv::ChannelScales>();
-  for (const auto& channel : channels) {
-    if (!channel) return nullptr;
-    scales->Append(channel->first, channel->second);
-  }
-  return scales;
-}
-
-void Program::KeepBytesBetweenInt8Layers() {
-  for (Id id = 0; id < std::ssize(steps_); ++id) {
-    const bool is_own = steps_[id].kind != Kind::kInput && std::ranges::count(outputs_, id) == 0;
-    if (is_own && steps_[id].parent == kNone) steps_[id].byte_scales = ScalesOfReaders(id);
-  }
 }
 
 // Before its residual is added.
@@ -164,6 +135,12 @@ Extent Program::OwnExtentOf(const Step& step, std::span<const FeatureMap> maps) 
   }
   if (std::ranges::any_of(step.sources, [&](Id id) { return maps[id].extent != in; })) {
     throw std::invalid_argument(kMismatch);
+  }
+  if (step.coarse != kNone) {
+    const auto [batch, height, width] = maps[step.coarse].extent;
+    if (in != Extent{batch, height * step.coarse_factor, width * step.coarse_factor}) {
+      throw std::invalid_argument(kMismatch);
+    }
   }
   return out;
 }
@@ -189,6 +166,18 @@ void Program::RunStep(const Step& step, const FeatureMap& in, const conv::Epilog
     case Kind::kUpsample: conv::Upsample(in, out, threads); break;
     default: break;  // Views.
   }
+}
+
+void Program::RunWithCoarse(const Step& step, std::span<const FeatureMap> maps,
+                            const FeatureMap& out, kernels::Threads& threads) {
+  const FeatureMap& coarse = maps[step.coarse];
+  const FeatureMap& fine = maps[step.sources[0]];
+  const Arena spare(coarse.extent.pixels() * out.channels);
+  const FeatureMap sums = {spare.data(), coarse.extent, out.channels, out.channels};
+  const conv::Convolution& layer = *step.convolution;
+  layer.RunShare({step.coarse_comes_first ? 0 : fine.channels}, coarse, {}, sums, threads);
+  layer.RunShare({step.coarse_comes_first ? coarse.channels : 0, &sums}, fine, {step.activation},
+                 out, threads);
 }
 
 // As when a block adds what it has pooled from a whole map to each of its pixels.
@@ -217,7 +206,9 @@ int64_t Program::PlanArena(std::span<const FeatureMap> maps, std::span<int64_t> 
     const Step& step = steps_[id];
     last_use[Locate(id).root] = id;
     for (const Id source : step.sources) last_use[Locate(source).root] = id;
-    if (step.residual != kNone) last_use[Locate(step.residual).root] = id;
+    for (const Id other : {step.residual, step.coarse}) {
+      if (other != kNone) last_use[Locate(other).root] = id;
+    }
   }
 
   struct Block {
@@ -258,7 +249,7 @@ void Program::Run(std::span<const FeatureMap> inputs, const Allocate& allocate,
   }
   for (Id id = 0; id < count; ++id) {
     const Step& step = steps_[id];
-    if (step.kind == Kind::kInput) continue;
+    if (step.sources.empty()) continue;
     maps[id] = {nullptr, ExtentOf(step, maps), step.channels, step.channels};
   }
   for (const Id id : outputs_) maps[id].data = allocate(maps[id].extent, maps[id].channels);
@@ -278,9 +269,11 @@ void Program::Run(std::span<const FeatureMap> inputs, const Allocate& allocate,
 
   for (Id id = 0; id < count; ++id) {
     const Step& step = steps_[id];
-    if (step.kind == Kind::kInput) continue;
+    if (step.sources.empty()) continue;
     const FeatureMap residual = step.residual != kNone ? maps[step.residual] : FeatureMap{};
-    if (step.residual != kNone && residual.extent != OwnExtentOf(step, maps)) {
+    if (step.coarse != kNone) {
+      RunWithCoarse(step, maps, maps[id], threads);
+    } else if (step.residual != kNone && residual.extent != OwnExtentOf(step, maps)) {
       RunBroadcasting(step, maps, maps[id], threads);
     } else {
       RunStep(step, maps[step.sources[0]], {step.activation, residual, step.final_relu}, maps[id],

@@ -32,7 +32,11 @@ class Program {
   // Call it last. No two outputs share memory.
   void Output(Id id);
 
-  // Call it after the outputs. A map that no layer reads in fp32 is then kept in eight bits.
+  // Call it after the outputs. A 1 x 1 layer over a concatenation with an upsampled map then takes
+  // that map's share before it is upsampled, from a quarter of the pixels, and nothing is copied.
+  void ConvolveBeforeUpsampling();
+
+  // Call it after that. A map that no layer reads in fp32 is then kept in eight bits.
   void KeepBytesBetweenInt8Layers();
 
   // Gives dense memory for the next output.
@@ -45,7 +49,7 @@ class Program {
  private:
   static constexpr Id kNone = -1;
 
-  enum class Kind { kInput, kConvolve, kApply, kMaxPool, kUpsample, kSlice, kConcatenate };
+  enum class Kind { kInput, kConvolve, kApply, kMaxPool, kUpsample, kSlice, kConcatenate, kUnused };
 
   // Step i makes map i.
   struct Step {
@@ -55,6 +59,9 @@ class Program {
     std::shared_ptr<const conv::Convolution> convolution;
     conv::Window window;
     int factor = 1;
+    Id coarse = kNone;  // Upsampled by `coarse_factor`, it gives the layer's other channels.
+    int coarse_factor = 1;
+    bool coarse_comes_first = false;
     conv::Activation activation = conv::Activation::kNone;
     Id residual = kNone;
     bool final_relu = false;
@@ -73,11 +80,16 @@ class Program {
   Place Locate(Id id) const;
   bool HasEpilogue(Operand operand) const;
   size_t PartsCoveringRoot(std::span<const Id> parts) const;
+  std::vector<Id> ReadersOf(Id id) const;
+  bool IsOutput(Id id) const;
+  Id FreeFromConcatenation(Id part);
   std::shared_ptr<const conv::ChannelScales> ScalesOfReaders(Id root) const;
   static conv::Extent OwnExtentOf(const Step& step, std::span<const conv::FeatureMap> maps);
   static conv::Extent ExtentOf(const Step& step, std::span<const conv::FeatureMap> maps);
   static void RunStep(const Step& step, const conv::FeatureMap& in, const conv::Epilogue& epilogue,
                       const conv::FeatureMap& out, kernels::Threads& threads);
+  static void RunWithCoarse(const Step& step, std::span<const conv::FeatureMap> maps,
+                            const conv::FeatureMap& out, kernels::Threads& threads);
   static void RunBroadcasting(const Step& step, std::span<const conv::FeatureMap> maps,
                               const conv::FeatureMap& out, kernels::Threads& threads);
   int64_t PlanArena(std::span<const conv::FeatureMap> maps, std::span<int64_t> offsets) const;

@@ -7,6 +7,8 @@
 #define BOXSERVE_KERNELS_CONV_ACTIVATIONS_INL_H
 #endif
 
+#include <array>
+
 #include "kernels/conv/bytes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -26,13 +28,23 @@ HWY_INLINE void ForFour(const Step& step) {
 #define BOXSERVE_FOUR(statement) \
   ForFour([&](int i) HWY_ATTR __attribute__((always_inline)) { statement; })
 
+// Adding this rounds t to a whole number, and leaves 2^t's exponent field in the lowest bits.
+inline constexpr double kRounder = 1.5 * (1 << 23) + 127;
+
+HWY_INLINE Vector PowerOfTwo(Vector rounded) {
+  return hn::BitCast(kTag, hn::ShiftLeft<23>(hn::BitCast(kInts, rounded)));
+}
+
+// 2^f, for f from -1/2 to 1/2, less its constant term, from the highest power down.
+inline constexpr std::array kPowersOfFraction = {1.32764719e-3, 9.67554133e-3, 5.55071327e-2,
+                                                 2.40221197e-1, 6.93146967e-1};
+
 // Replaces each x by x, or by 1, over 1 + e^-x. It is good to a few parts in ten million, or, if
 // `kRough`, in ten thousand, which is finer than a byte can show.
 template <bool kTimesX, bool kRough>
 HWY_INLINE void Logistic(Vector (&x)[kTogether]) {
   const Vector minus_log2_e = All(-1.4426950408889634);
-  // Adding this rounds t to a whole number, and leaves 2^t's exponent field in the lowest bits.
-  const Vector rounder = All(1.5 * (1 << 23) + 127);
+  const Vector rounder = All(kRounder);
   Vector limited[kTogether], shifted[kTogether], f[kTogether], p[kTogether];
   // Beyond these limits nothing changes but for subnormal numbers, which are slow.
   BOXSERVE_FOUR(x[i] = hn::Max(All(-40), x[i]));
@@ -44,13 +56,14 @@ HWY_INLINE void Logistic(Vector (&x)[kTogether]) {
     BOXSERVE_FOUR(p[i] = hn::MulAdd(f[i], All(5.5008930e-2), All(2.4221096e-1)));
     BOXSERVE_FOUR(p[i] = hn::MulAdd(p[i], f[i], All(6.9328293e-1)));
   } else {
-    BOXSERVE_FOUR(p[i] = hn::MulAdd(f[i], All(1.32764719e-3), All(9.67554133e-3)));
-    BOXSERVE_FOUR(p[i] = hn::MulAdd(p[i], f[i], All(5.55071327e-2)));
-    BOXSERVE_FOUR(p[i] = hn::MulAdd(p[i], f[i], All(2.40221197e-1)));
-    BOXSERVE_FOUR(p[i] = hn::MulAdd(p[i], f[i], All(6.93146967e-1)));
+    BOXSERVE_FOUR(p[i] = All(kPowersOfFraction[0]));
+    HWY_UNROLL(4)
+    for (size_t k = 1; k < kPowersOfFraction.size(); ++k) {
+      BOXSERVE_FOUR(p[i] = hn::MulAdd(p[i], f[i], All(kPowersOfFraction[k])));
+    }
   }
   BOXSERVE_FOUR(p[i] = hn::MulAdd(p[i], f[i], All(1)));
-  BOXSERVE_FOUR(shifted[i] = hn::BitCast(kTag, hn::ShiftLeft<23>(hn::BitCast(kInts, shifted[i]))));
+  BOXSERVE_FOUR(shifted[i] = PowerOfTwo(shifted[i]));
   BOXSERVE_FOUR(p[i] = hn::MulAdd(p[i], shifted[i], All(1)));
   if constexpr (kRough) {
     BOXSERVE_FOUR(p[i] = hn::ApproximateReciprocal(p[i]));

@@ -5,9 +5,8 @@
 #define BOXSERVE_KERNELS_CONV_ATTENTION_INL_H
 #endif
 
-#include <hwy/contrib/math/math-inl.h>
-
 #include <limits>
+#include <numbers>
 
 #include "kernels/conv/multiply-inl.h"
 
@@ -27,6 +26,10 @@ class Panels {
       const int width = std::min(panel_, columns_ - first);
       const int count = std::min(width, columns - first);
       for (int k = 0; k < depth; ++k, to += width) {
+        if (matrix.column_stride == 1) {
+          CopyChannels(matrix.data + k * matrix.row_stride + first, count, to);
+          continue;
+        }
         for (int c = 0; c < count; ++c) to[c] = matrix.At(k, first + c);
       }
     }
@@ -49,6 +52,19 @@ class Panels {
   int depth_ = 0, columns_ = 0, panel_ = 0;
 };
 
+// For x from -80 to 0, by the same steps as Logistic.
+HWY_INLINE Vector Exp(Vector x) {
+  const Vector log2_e = All(std::numbers::log2e);
+  const Vector shifted = hn::MulAdd(x, log2_e, All(kRounder));
+  const Vector fraction = hn::MulSub(x, log2_e, shifted - All(kRounder));
+  Vector sum = All(kPowersOfFraction[0]);
+  HWY_UNROLL(4)
+  for (size_t k = 1; k < kPowersOfFraction.size(); ++k) {
+    sum = hn::MulAdd(sum, fraction, All(kPowersOfFraction[k]));
+  }
+  return hn::MulAdd(sum, fraction, All(1)) * PowerOfTwo(shifted);
+}
+
 // Softmax but for its division. Returns the sum to divide by.
 inline float Exponentiate(float* scores, int count, int padded) {
   std::fill(scores + count, scores + padded, -std::numeric_limits<float>::infinity());
@@ -58,7 +74,7 @@ inline float Exponentiate(float* scores, int count, int padded) {
   Vector sum = hn::Zero(kTag);
   for (int c = 0; c < padded; c += kLanes) {
     // Anything smaller would add only subnormal products, which are slow.
-    const Vector weight = hn::Exp(kTag, hn::Max(All(-60), hn::Load(kTag, scores + c) - top));
+    const Vector weight = Exp(hn::Max(All(-60), hn::Load(kTag, scores + c) - top));
     hn::Store(weight, kTag, scores + c);
     sum += weight;
   }
@@ -91,7 +107,7 @@ inline void AttendQueries(const AttentionShape& shape, const AttentionHead& head
     values.Multiply(scores, keys.columns(), rows, mixed);
     for (int r = 0; r < rows; ++r) {
       const Vector share = All(1 / totals[r]);
-      float* const to = head.out + int64_t{first + r} * shape.width;
+      float* const to = head.out + (first + r) * head.out_row_stride;
       ForVectors(shape.width, [&](int c, auto access) HWY_ATTR {
         access.Store(hn::Load(kTag, mixed + r * values.columns() + c) * share, to + c);
       });

@@ -22,7 +22,8 @@ struct AttentionHead {
   Tokens queries;  // [queries, depth]
   Tokens keys;     // [keys, depth]
   Tokens values;   // [keys, width]
-  float* out;      // [queries, width], dense
+  float* out;      // [queries, width]
+  int64_t out_row_stride;
 };
 
 // None may be zero.

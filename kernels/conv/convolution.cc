@@ -7,32 +7,42 @@
 namespace boxserve::conv {
 namespace {
 
-using winograd::kPatch;
-using winograd::kPoints;
+using winograd::kMatrices;
 using winograd::kTile;
 
+using TapsToPoints = std::array<std::array<double, 3>, winograd::kPoints>;
+
 // What three taps contribute at each of the six points.
-constexpr std::array<std::array<double, 3>, kPatch> kTapsToPoints = [] {
+constexpr TapsToPoints kAtStrideOne = [] {
   constexpr double a = winograd::kA;
   constexpr double b = winograd::kB;
   constexpr double at_a = 1 / (2 * a * a * (a * a - b * b));
   constexpr double at_b = 1 / (2 * b * b * (b * b - a * a));
-  return std::array<std::array<double, 3>, kPatch>{{{1, 0, 0},
-                                                    {at_a, at_a * a, at_a * a * a},
-                                                    {at_a, -at_a * a, at_a * a * a},
-                                                    {at_b, at_b * b, at_b * b * b},
-                                                    {at_b, -at_b * b, at_b * b * b},
-                                                    {0, 0, 1}}};
+  return TapsToPoints{{{1, 0, 0},
+                       {at_a, at_a * a, at_a * a * a},
+                       {at_a, -at_a * a, at_a * a * a},
+                       {at_b, at_b * b, at_b * b * b},
+                       {at_b, -at_b * b, at_b * b * b},
+                       {0, 0, 1}}};
+}();
+
+// The last tap is the second of the outer two, and the middle one stands alone.
+constexpr TapsToPoints kAtStrideTwo = [] {
+  TapsToPoints points = kAtStrideOne;
+  for (auto& taps : points) taps = {taps[0], 0, taps[1]};
+  points.back() = {0, 1, 0};
+  return points;
 }();
 
 // Column by column, as the inputs' transform leaves them.
-void TransformFilter(const float* filter, float* to, int64_t matrix_stride) {
-  for (const auto& gx : kTapsToPoints) {
+void TransformFilter(const float* filter, const TapsToPoints& points, float* to,
+                     int64_t matrix_stride) {
+  for (const auto& gx : points) {
     std::array<double, 3> rows;
     for (int y = 0; y < 3; ++y) {
       rows[y] = gx[0] * filter[3 * y] + gx[1] * filter[3 * y + 1] + gx[2] * filter[3 * y + 2];
     }
-    for (const auto& gy : kTapsToPoints) {
+    for (const auto& gy : points) {
       *to = static_cast<float>(gy[0] * rows[0] + gy[1] * rows[1] + gy[2] * rows[2]);
       to += matrix_stride;
     }
@@ -43,26 +53,27 @@ void PackValues(const ConvolutionShape& shape, const float* from, bool for_winog
                 PackedWeights& packed) {
   const int taps = shape.window.taps();
   const int inputs = shape.in_channels / shape.groups;
+  const TapsToPoints& points = shape.window.x.stride == 1 ? kAtStrideOne : kAtStrideTwo;
   const int64_t matrix = int64_t{packed.depth} * packed.columns;
-  float* const values = packed.values.Zeroed(for_winograd ? kPoints * matrix : matrix);
+  float* const values = packed.values.Zeroed(for_winograd ? kMatrices * matrix : matrix);
   for (int first = 0; first < shape.out_channels; first += packed.panel) {
     const int width = std::min(packed.panel, packed.columns - first);
     const int outputs = std::min(width, shape.out_channels - first);
     for (int input = 0; input < inputs; ++input) {
       float* row = values + int64_t{first} * packed.depth + int64_t{input} * width;
       // Staged, since 36 streams a power of two apart would evict each other.
-      float* staged = for_winograd ? Scratch(int64_t{kPoints} * outputs) : nullptr;
+      float* staged = for_winograd ? Scratch(int64_t{kMatrices} * outputs) : nullptr;
       for (int output = 0; output < outputs; ++output) {
         const float* filter = from + (int64_t{first + output} * inputs + input) * taps;
         if (for_winograd) {
-          TransformFilter(filter, staged + output, outputs);
+          TransformFilter(filter, points, staged + output, outputs);
           continue;
         }
         for (int tap = 0; tap < taps; ++tap) {
           row[int64_t{tap} * inputs * width + output] = filter[tap];
         }
       }
-      for (int point = 0; for_winograd && point < kPoints; ++point) {
+      for (int point = 0; for_winograd && point < kMatrices; ++point) {
         std::copy_n(staged + point * outputs, outputs, row + point * matrix);
       }
     }
@@ -83,11 +94,15 @@ bool Convolution::Supports(const ConvolutionShape& shape) {
 
 Algorithm Convolution::Choose(const ConvolutionShape& shape) {
   if (shape.groups > 1) return Algorithm::kDepthwise;
-  const auto fits = [](const Axis& axis) {
-    return axis.size == 3 && axis.stride == 1 && axis.dilation == 1;
+  const int stride = shape.window.x.stride;
+  const auto fits = [&](const Axis& axis) {
+    return axis.size == 3 && axis.stride == stride && stride <= 2 && axis.dilation == 1;
   };
-  // With fewer channels the transforms cost more than they save.
-  const bool pays = shape.in_channels >= 8;
+  // With fewer channels the transforms cost more than they save. The widest layers of stride 2 give
+  // the smallest maps, which are summed directly anyway.
+  const bool pays = stride == 1 ? shape.in_channels >= 8
+                                : shape.in_channels >= 32 &&
+                                      int64_t{shape.in_channels} * shape.out_channels <= 100'000;
   return fits(shape.window.y) && fits(shape.window.x) && pays ? Algorithm::kWinograd
                                                               : Algorithm::kDirect;
 }
@@ -106,6 +121,19 @@ Convolution::Convolution(const ConvolutionShape& shape, const float* weights, co
   weights_.zeros.Zeroed(std::max(shape.in_channels, weights_.columns));
   weights_.bias.Zeroed(weights_.columns);
   if (bias != nullptr) std::copy_n(bias, shape.out_channels, weights_.bias.data());
+  if (for_winograd && shape.window.x.stride == 2) {
+    direct_ = std::make_unique<Convolution>(shape, weights, bias, Algorithm::kDirect);
+  }
+}
+
+int64_t Convolution::bytes() const {
+  return weights_.values.size() * int64_t{sizeof(float)} + (direct_ ? direct_->bytes() : 0);
+}
+
+// Few tiles cannot pay for reading four times the weights. One image decides, whatever its batch.
+bool Convolution::PrefersDirect(const Extent& out) const {
+  constexpr int64_t kFewestTiles = 40;
+  return direct_ && winograd::Tiles({1, out.height, out.width}).pixels() < kFewestTiles;
 }
 
 Extent Convolution::Items(const Extent& out) const {
@@ -130,6 +158,7 @@ std::vector<int64_t> Convolution::ChooseItems(const Extent& out, const PixelMask
 
 PixelMask Convolution::Needs(const Extent& in, const PixelMask& wanted) const {
   const Extent out = shape_.window.Output(in);
+  if (PrefersDirect(out)) return direct_->Needs(in, wanted);
   const Window reach =
       algorithm_ == Algorithm::kWinograd ? winograd::Reach(shape_.window) : shape_.window;
   PixelMask needed(in.pixels());
@@ -158,9 +187,11 @@ int64_t Convolution::MaxItemsPerTask(const Extent& out) const {
   constexpr int64_t kSmallPixels = 48;
   constexpr int64_t kLargePixels = 144;
   constexpr int64_t kSmallTiles = 12;
-  constexpr int64_t kLargeTiles = 48;
   const bool streams = Streams();
-  if (algorithm_ == Algorithm::kWinograd) return streams ? kLargeTiles : kSmallTiles;
+  if (algorithm_ == Algorithm::kWinograd) {
+    // At stride 2 a tile has over twice the inputs.
+    return streams ? winograd::kMostTiles / shape_.window.x.stride : kSmallTiles;
+  }
   if (!IsInt8()) return streams ? kLargePixels : kSmallPixels;
   // A band also holds the rows above and below, which a task of few rows would spend its time on.
   constexpr int64_t kBandRows = 4;
@@ -180,6 +211,13 @@ auto Convolution::Kernel() const {
 
 void Convolution::Run(const FeatureMap& in, const Epilogue& epilogue, const FeatureMap& out,
                       kernels::Threads& threads, const PixelMask* wanted) const {
+  RunShare({}, in, epilogue, out, threads, wanted);
+}
+
+void Convolution::RunShare(const Share& share, const FeatureMap& in, const Epilogue& epilogue,
+                           const FeatureMap& out, kernels::Threads& threads,
+                           const PixelMask* wanted) const {
+  if (PrefersDirect(out.extent)) return direct_->Run(in, epilogue, out, threads, wanted);
   std::vector<int64_t> chosen;
   if (wanted != nullptr) chosen = ChooseItems(out.extent, *wanted);
   const int64_t items = wanted != nullptr ? std::ssize(chosen) : Items(out.extent).pixels();
@@ -202,7 +240,7 @@ void Convolution::Run(const FeatureMap& in, const Epilogue& epilogue, const Feat
     const int64_t group = task / blocks;
     run({weights_, in, out, epilogue, wanted != nullptr ? chosen.data() : nullptr,
          items * block / blocks, items * (block + 1) / blocks, column(group), column(group + 1),
-         std::exchange(last_run, this) != this || Streams()});
+         std::exchange(last_run, this) != this || Streams(), share});
   });
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -54,12 +55,22 @@ class Convolution {
   }
 
   const ConvolutionShape& shape() const { return shape_; }
-  int64_t bytes() const { return weights_.values.size() * int64_t{sizeof(float)}; }
+  int64_t bytes() const;
 
   // `out` must not overlap `in`. Given `wanted`, it may leave the other pixels unwritten, and reads
   // only those that Needs names; the values are the same to the bit.
   void Run(const FeatureMap& in, const Epilogue& epilogue, const FeatureMap& out,
            kernels::Threads& threads, const PixelMask* wanted = nullptr) const;
+
+  // Whether RunShare may be given only some of the input channels.
+  bool IsPointwiseFp32() const {
+    return algorithm_ == Algorithm::kDirect && shape_.window == Window{};
+  }
+
+  // Run, where `in` holds the channels from `share.first_channel` on.
+  void RunShare(const Share& share, const FeatureMap& in, const Epilogue& epilogue,
+                const FeatureMap& out, kernels::Threads& threads,
+                const PixelMask* wanted = nullptr) const;
 
   PixelMask Needs(const Extent& in, const PixelMask& wanted) const;
 
@@ -67,6 +78,8 @@ class Convolution {
   bool IsInt8() const {
     return algorithm_ == Algorithm::kInt8Bytes || algorithm_ == Algorithm::kInt8Words;
   }
+
+  bool PrefersDirect(const Extent& out) const;
 
   // The units of work are output pixels, or tiles of them.
   Extent Items(const Extent& out) const;
@@ -79,6 +92,7 @@ class Convolution {
   Algorithm algorithm_;
   const Simd& simd_;
   PackedWeights weights_;
+  std::unique_ptr<const Convolution> direct_;  // Beside Winograd at stride 2, for small maps.
 };
 
 }  // namespace boxserve::conv

@@ -63,22 +63,61 @@ inline void GatherWindows(const Task& task, float* to, int64_t to_stride) {
   }
 }
 
+// Lays out, for each of the task's pixels, the row of `share.start` that it lies over.
+inline void GatherStarts(const Task& task, int column, int channels, int width, float* to) {
+  const FeatureMap start = task.share.start->Slice(column, channels);
+  const Extent out = task.out.extent;
+  const int factor = out.width / start.extent.width;
+  Position at = Position::Of(task.begin, out);
+  for (int64_t i = task.begin; i < task.end; ++i, at.Advance(out), to += width) {
+    const float* from = start.Pixel(start.extent.Index(at.image, at.y / factor, at.x / factor));
+    ForVectors(channels, [&](int c, auto access)
+                             HWY_ATTR { hn::Store(access.Load(from + c), kTag, to + c); });
+  }
+}
+
+// Points `product` at the task's windows where they lie in the input, if they are evenly spaced.
+inline bool FindInPlace(const Task& task, Product& product) {
+  const Window& window = task.weights.window;
+  const FeatureMap& in = task.in;
+  if (task.chosen != nullptr) return false;
+  if (window == Window{}) {
+    product.inputs = in.Pixel(task.begin);
+    product.input_stride = in.stride;
+    return true;
+  }
+  const Position at = Position::Of(task.begin, task.out.extent);
+  const int last = at.x + static_cast<int>(task.end - task.begin) - 1;
+  const int top = window.y.Input(at.y, 0);
+  const int left = window.x.Input(at.x, 0);
+  const bool inside = last < task.out.extent.width && in.extent.Contains(top, left) &&
+                      in.extent.Contains(window.y.Input(at.y, window.y.size - 1),
+                                         window.x.Input(last, window.x.size - 1));
+  if (!inside || in.stride != in.channels || window.x.dilation != 1 ||
+      !IsOnePart(product.depth, task.weights.panel)) {
+    return false;
+  }
+  product.inputs = in.Pixel(in.extent.Index(at.image, top, left));
+  product.input_stride = window.x.stride * in.stride;
+  product.depth = window.x.size * in.channels;
+  product.runs = window.y.size;
+  product.run_stride = in.stride * in.extent.width * window.y.dilation;
+  return true;
+}
+
 inline void Direct(const Task& task) {
   const PackedWeights& weights = task.weights;
   const int rows = static_cast<int>(task.end - task.begin);
-  const bool in_place = weights.window == Window{} && task.chosen == nullptr;
+  Product product = {.depth = task.in.channels * weights.window.taps()};
+  const bool in_place = FindInPlace(task, product);
   // A row has a vector to spare, and an odd number of lines keeps it out of its neighbours' cache
   // sets.
   const int64_t row_floats =
       in_place ? 0
                : (CeilDiv(weights.depth + kLanes, Buffer::kLineFloats) | 1) * Buffer::kLineFloats;
   float* const sums = Scratch(rows * (weights.panel + row_floats));
-
-  Product product = {
-      .inputs = task.in.data, .input_stride = task.in.stride, .depth = weights.depth, .sums = sums};
-  if (in_place) {
-    product.inputs = task.in.Pixel(task.begin);
-  } else {
+  product.sums = sums;
+  if (!in_place) {
     float* windows = sums + int64_t{rows} * weights.panel;
     GatherWindows(task, windows, row_floats);
     product.inputs = windows;
@@ -89,14 +128,21 @@ inline void Direct(const Task& task) {
   for (int column = task.first_column; column < task.end_column; column += weights.panel) {
     const int width = std::min(weights.panel, weights.columns - column);
     const int channels = std::min(width, task.out.channels - column);
-    product.weights = weights.Panel(0, column);
+    product.weights = weights.Panel(0, column) + int64_t{task.share.first_channel} * width;
     product.start = weights.bias.data() + column;
     product.sum_stride = width;
-    // Blocks have five or six rows, and the epilogue takes four at a time.
+    if (task.share.start != nullptr) {
+      GatherStarts(task, column, channels, width, sums);
+      product.start = sums;
+      product.start_stride = width;
+    }
+    // Enough rows to pay for the call, in the fours that the epilogue takes, still in cache.
+    constexpr int kRowsToFinish = 24;
     int finished = 0;
     MultiplyPanel(product, rows, width, task.cold, next, [&](int row, int count) HWY_ATTR {
       const int ready = row + count == rows ? rows : (row + count) / kTogether * kTogether;
-      int64_t pixels[kMostRows + kTogether];
+      if (ready < rows && ready - finished < kRowsToFinish) return;
+      int64_t pixels[kRowsToFinish + kMostRows + kTogether];
       for (int r = finished; r < ready; ++r) pixels[r - finished] = task.Item(task.begin + r);
       Finish({sums + finished * width, width, pixels, ready - finished, column, channels},
              task.epilogue, task.out);

@@ -38,7 +38,8 @@ HWY_NOINLINE void FinishAs(const Sums& rows, const Epilogue& epilogue, const Fea
   const FeatureMap residual = kHasResidual ? epilogue.residual.Slice(sums.first, 0) : FeatureMap{};
   const FeatureMap target = out.Slice(sums.first, 0);
   Out* const base = static_cast<Out*>(kToBytes ? static_cast<void*>(target.bytes) : target.data);
-  const int64_t ahead = 48 * target.stride;  // Where the next task will write.
+  constexpr int kPixelsAhead = 48;  // Where the next task will be.
+  const int64_t ahead = kPixelsAhead * target.stride;
 
   for (int row = 0;;) {
     while (row < sums.rows && sums.pixels[row] < 0) ++row;
@@ -62,6 +63,7 @@ HWY_NOINLINE void FinishAs(const Sums& rows, const Epilogue& epilogue, const Fea
           BOXSERVE_FOUR(v[i] += scales.ToFloats(access.Load(residual.Bytes(pixel[i]) + c)));
         } else {
           BOXSERVE_FOUR(v[i] += access.Load(residual.Pixel(pixel[i]) + c));
+          BOXSERVE_FOUR(PrefetchLine(residual.Pixel(pixel[i] + kPixelsAhead) + c));
         }
         if (final_relu) BOXSERVE_FOUR(v[i] = Relu(v[i]));
       }

@@ -47,8 +47,8 @@ std::optional<Algorithm> Convolution::ChooseInt8(const ConvolutionShape& shape) 
   const int64_t terms = int64_t{shape.in_channels} * shape.window.taps();
   if (shape.groups != 1 || terms > kMostTerms) return std::nullopt;
   if (HasVnni()) return Algorithm::kInt8Bytes;
-  // Words are multiplied at twice the rate of floats at best, and Winograd saves more than that.
-  if (Choose(shape) == Algorithm::kWinograd) return std::nullopt;
+  // Words are multiplied at twice the rate of floats at best, and at stride 1 Winograd saves more.
+  if (Choose(shape) == Algorithm::kWinograd && shape.window.x.stride == 1) return std::nullopt;
   return Algorithm::kInt8Words;
 }
 

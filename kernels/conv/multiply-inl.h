@@ -35,6 +35,9 @@ struct Product {
   int64_t start_stride;  // Zero repeats one row, such as the bias.
   float* sums;
   int64_t sum_stride;
+  // A row of inputs may lie in several runs of `depth`, as the lines of a window do in an image.
+  int runs = 1;
+  int64_t run_stride = 0;
 };
 
 // Prefetches one vector from `ahead` for each step of depth.
@@ -80,12 +83,20 @@ HWY_NOINLINE void MultiplyBlock(const Product& product, const float* ahead) {
       asm("" : "+r"(inputs[i]));  // Keeps the compiler from going back to a pointer for each row.
     }
   };
-  for (int pairs = product.depth / 2; pairs > 0; --pairs) {
-    step(0);
-    step(1);
-    advance(2);
+  for (int runs = product.runs;;) {
+    for (int pairs = product.depth / 2; pairs > 0; --pairs) {
+      step(0);
+      step(1);
+      advance(2);
+    }
+    if (product.depth % 2 != 0) {
+      step(0);
+      advance(1);
+    }
+    if (--runs == 0) break;
+    HWY_UNROLL(4)
+    for (int i = 0; i < kPointers; ++i) inputs[i] += product.run_stride - product.depth;
   }
-  if (product.depth % 2 != 0) step(0);
 
   float* const to = product.sums;
   const int64_t to_stride = product.sum_stride;
@@ -112,6 +123,13 @@ constexpr auto AllBlocks(std::integer_sequence<int, kVectors...> /*widths*/) {
 
 // By vectors, then rows.
 inline constexpr auto kBlocks = AllBlocks(std::make_integer_sequence<int, kMaxRows.size()>{});
+
+// Prefetches stall on pages that the TLB lacks, and in a virtual machine finding one takes long.
+// One early line of each page lets those walks overlap.
+HWY_INLINE void TouchPages(const float* from, int64_t floats) {
+  constexpr int64_t kPageFloats = 1024;
+  for (int64_t at = 0; at < floats; at += kPageFloats) PrefetchLine(from + at);
+}
 
 // Memory that is about to be wanted, handed out in pieces to the blocks that prefetch it.
 class Lookahead {
@@ -156,42 +174,70 @@ inline Lookahead NextInputs(const Task& task, const Window& window, const Extent
   return next;
 }
 
-// Multiplies `rows` rows by one panel, and calls `done(first row, count)` as their sums complete.
-// Meanwhile it prefetches the weights that follow, if they are `cold`, and then `later`.
+// This much of a panel stays in the first-level cache while the rows pass by.
+inline constexpr int kResidentFloats = 8192;
+
+// Deeper products are taken in parts, and cannot have runs.
+inline bool IsOnePart(int depth, int width) { return depth * width < kResidentFloats * 3 / 2; }
+
+// Cuts the rows of a product into blocks of nearly equal height, for a panel of `width` columns.
+class RowBlocks {
+ public:
+  RowBlocks(int rows, int width)
+      : vectors_(width / kLanes),
+        count_((rows + kMaxRows[vectors_] - 1) / kMaxRows[vectors_]),
+        few_rows_(rows / count_),
+        longer_(rows % count_) {}
+
+  // Calls `done(first row, count)` as sums complete. Meanwhile it prefetches the weights that
+  // follow, if they are `cold`, and then `later`. It moves the pointers of `part` past its rows.
+  template <typename Done>
+  HWY_INLINE void Multiply(Product& part, bool cold, Lookahead& later, const Done& done) const {
+    const int64_t block_floats = int64_t{part.depth} * part.runs * kLanes;
+    const float* next_weights = part.weights + block_floats * vectors_;
+    if (cold) TouchPages(next_weights + kResidentFloats, block_floats * vectors_);
+    for (int block = 0, row = 0; block < count_; ++block) {
+      const int rows = few_rows_ + (block < longer_ ? 1 : 0);
+      const float* ahead = cold && block < vectors_ ? next_weights + block * block_floats
+                                                    : later.NextPiece(block_floats);
+      kBlocks[vectors_][rows](part, ahead != nullptr ? ahead : part.weights);
+      done(row, rows);
+      row += rows;
+      part.inputs += rows * part.input_stride;
+      part.start += rows * part.start_stride;
+      part.sums += rows * part.sum_stride;
+    }
+  }
+
+ private:
+  int vectors_;
+  int count_;
+  int few_rows_;
+  int longer_;
+};
+
+// RowBlocks::Multiply for any depth.
 template <typename Done>
 HWY_INLINE void MultiplyPanel(const Product& whole, int rows, int width, bool cold,
                               Lookahead& later, const Done& done) {
-  // This much of a panel stays in the first-level cache while the rows pass by.
-  constexpr int kResidentFloats = 8192;
-  const int vectors = width / kLanes;
-  const int blocks = (rows + kMaxRows[vectors] - 1) / kMaxRows[vectors];
-  const int few_rows = rows / blocks;
-  const int longer_blocks = rows % blocks;
-  const int max_depth = kResidentFloats / width;
-
+  const RowBlocks blocks(rows, width);
   for (int k = 0; k < whole.depth;) {
     const int left = whole.depth - k;
-    Product part = whole;
-    part.depth = left < max_depth * 3 / 2 ? left : max_depth;
-    part.inputs += k;
-    part.weights += int64_t{k} * width;
-    if (k > 0) {
-      part.start = whole.sums;
-      part.start_stride = whole.sum_stride;
-    }
+    // Field by field, since a copy in vectors would wait for the stores that made `whole`.
+    Product part = {.inputs = whole.inputs + k,
+                    .input_stride = whole.input_stride,
+                    .weights = whole.weights + int64_t{k} * width,
+                    .depth = IsOnePart(left, width) ? left : kResidentFloats / width,
+                    .start = k > 0 ? whole.sums : whole.start,
+                    .start_stride = k > 0 ? whole.sum_stride : whole.start_stride,
+                    .sums = whole.sums,
+                    .sum_stride = whole.sum_stride,
+                    .runs = whole.runs,
+                    .run_stride = whole.run_stride};
     k += part.depth;
-    const float* next_weights = whole.weights + int64_t{k} * width;
-    for (int block = 0, row = 0; block < blocks; ++block) {
-      const int count = few_rows + (block < longer_blocks ? 1 : 0);
-      const float* ahead = cold && block < vectors ? next_weights + block * part.depth * kLanes
-                                                   : later.NextPiece(part.depth * kLanes);
-      kBlocks[vectors][count](part, ahead != nullptr ? ahead : part.weights);
+    blocks.Multiply(part, cold, later, [&](int row, int count) HWY_ATTR {
       if (k == whole.depth) done(row, count);
-      row += count;
-      part.inputs += count * part.input_stride;
-      part.start += count * part.start_stride;
-      part.sums += count * part.sum_stride;
-    }
+    });
   }
 }
 

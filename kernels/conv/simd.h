@@ -16,12 +16,19 @@ namespace boxserve::conv {
 // products for each pair of channels, where the direct sum takes 144. It interpolates at 0, +-a,
 // +-b and infinity. With a b = 1 the transforms stay well scaled, so they round less than with the
 // textbook's 1 and 2.
+//
+// At stride 2 the outer taps meet only the even inputs. They are a filter of two taps, which needs
+// no point at infinity, and the middle tap takes its place, once for each odd input. So a patch of
+// 9 x 9 takes 81 products, with the same 36 matrices of weights.
 namespace winograd {
 inline constexpr int kTile = 4;
-inline constexpr int kPatch = 6;
-inline constexpr int kPoints = kPatch * kPatch;
+inline constexpr int kPoints = 6;  // Along one axis.
+inline constexpr int kMatrices = kPoints * kPoints;
+inline constexpr int kMostTiles = 48;  // In one task.
 inline constexpr double kB = 1.4142135623730951;
 inline constexpr double kA = 1 / kB;
+
+constexpr int PatchSide(int stride) { return (kTile - 1) * stride + 3; }
 
 inline Extent Tiles(const Extent& out) {
   return {out.batch, static_cast<int>(CeilDiv(out.height, kTile)),
@@ -30,7 +37,9 @@ inline Extent Tiles(const Extent& out) {
 
 // The window that gives each tile its patch.
 inline Window Reach(const Window& window) {
-  return {{kPatch, kTile, window.y.padding}, {kPatch, kTile, window.x.padding}};
+  const int stride = window.x.stride;
+  return {{PatchSide(stride), kTile * stride, window.y.padding},
+          {PatchSide(stride), kTile * stride, window.x.padding}};
 }
 }  // namespace winograd
 
@@ -62,6 +71,12 @@ struct PackedWeights {
   }
 };
 
+// The part of a 1 x 1 layer's sums that some of its input channels give.
+struct Share {
+  int first_channel = 0;
+  const FeatureMap* start = nullptr;  // Stands in for the bias, and is upsampled on the way.
+};
+
 // One thread's piece of a convolution: some output pixels (tiles, for Winograd), some channels.
 struct Task {
   const PackedWeights& weights;
@@ -74,6 +89,7 @@ struct Task {
   int first_column;
   int end_column;
   bool cold;  // The weights are unlikely to be in this core's cache.
+  const Share& share;
 
   int64_t Item(int64_t i) const { return chosen != nullptr ? chosen[i] : i; }
 };

@@ -1,4 +1,4 @@
-// 3 x 3 convolutions of stride 1 by Winograd's F(4x4, 3x3); see simd.h.
+// 3 x 3 convolutions of stride 1 or 2 by Winograd's F(4x4, 3x3); see simd.h.
 #if defined(BOXSERVE_KERNELS_CONV_WINOGRAD_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef BOXSERVE_KERNELS_CONV_WINOGRAD_INL_H
 #undef BOXSERVE_KERNELS_CONV_WINOGRAD_INL_H
@@ -13,11 +13,17 @@ namespace boxserve::conv::HWY_NAMESPACE {
 
 using winograd::kA;
 using winograd::kB;
-using winograd::kPatch;
 using winograd::kPoints;
 using winograd::kTile;
+using winograd::PatchSide;
 
-HWY_INLINE void ToPoints(const Vector (&d)[kPatch], Vector (&to)[kPatch]) {
+// Keeps the compiler from working out dozens of addresses before a loop that may run only once.
+template <typename T>
+HWY_INLINE void Conceal(T*& pointer) {
+  asm("" : "+r"(pointer));
+}
+
+HWY_INLINE void ToPoints(const Vector (&d)[kPoints], Vector (&to)[kPoints]) {
   const Vector even_a = hn::NegMulAdd(All(kB * kB), d[2], d[4]);
   const Vector odd_a = hn::NegMulAdd(All(kB * kB), d[1], d[3]);
   const Vector even_b = hn::NegMulAdd(All(kA * kA), d[2], d[4]);
@@ -30,7 +36,7 @@ HWY_INLINE void ToPoints(const Vector (&d)[kPatch], Vector (&to)[kPatch]) {
   to[5] = hn::NegMulAdd(All(kA * kA + kB * kB), d[3], d[1] + d[5]);
 }
 
-HWY_INLINE void FromPoints(const Vector (&m)[kPatch], Vector (&to)[kTile]) {
+HWY_INLINE void FromPoints(const Vector (&m)[kPoints], Vector (&to)[kTile]) {
   const Vector even_a = m[1] + m[2];
   const Vector odd_a = m[1] - m[2];
   const Vector even_b = m[3] + m[4];
@@ -41,61 +47,91 @@ HWY_INLINE void FromPoints(const Vector (&m)[kPatch], Vector (&to)[kTile]) {
   to[3] = hn::MulAdd(All(kA * kA * kA), odd_a, hn::MulAdd(All(kB * kB * kB), odd_b, m[5]));
 }
 
-// Writes the patch under `tile` as one row of each of 36 matrices, `matrix_stride` apart.
-inline void TransformPatch(const Task& task, Position tile, float* to, int64_t matrix_stride) {
-  const FeatureMap in = task.in;
-  const int top = tile.y * kTile - task.weights.window.y.padding;
-  const int left = tile.x * kTile - task.weights.window.x.padding;
-  const float* patch[kPatch][kPatch];
-  if (in.extent.Contains(top, left) && in.extent.Contains(top + kPatch - 1, left + kPatch - 1)) {
-    const float* row = in.Pixel(in.extent.Index(tile.image, top, left));
-    for (int y = 0; y < kPatch; ++y, row += in.extent.width * in.stride) {
-      HWY_UNROLL(6)
-      for (int x = 0; x < kPatch; ++x) patch[y][x] = row + x * in.stride;
-    }
-  } else {
-    for (int y = 0; y < kPatch; ++y) {
-      for (int x = 0; x < kPatch; ++x) {
-        patch[y][x] = in.extent.Contains(top + y, left + x)
-                          ? in.Pixel(in.extent.Index(tile.image, top + y, left + x))
-                          : task.weights.zeros.data();
-      }
-    }
-  }
+// At stride 2, the five finite points of the even inputs, and then the odd inputs as they are.
+HWY_INLINE void ToPoints(const Vector (&d)[PatchSide(2)], Vector (&to)[PatchSide(2)]) {
+  Vector points[kPoints];
+  ToPoints({d[0], d[2], d[4], d[6], d[8], d[8]}, points);
+  HWY_UNROLL(5)
+  for (int i = 0; i < kPoints - 1; ++i) to[i] = points[i];
+  BOXSERVE_FOUR(to[kPoints - 1 + i] = d[2 * i + 1]);
+}
 
-  ForVectors(in.channels, [&](int c, auto access) HWY_ATTR {
+HWY_INLINE void FromPoints(const Vector (&m)[PatchSide(2)], Vector (&to)[kTile]) {
+  FromPoints({m[0], m[1], m[2], m[3], m[4], m[8]}, to);  // This adds its last to the last output.
+  HWY_UNROLL(3)
+  for (int i = 0; i < kTile - 1; ++i) to[i] += m[kPoints - 1 + i];
+}
+
+// Writes a patch as one row of each of kPatch x kPatch matrices. `pixel(y, x, c)` finds a channel.
+template <int kPatch, typename Pixel>
+HWY_INLINE void TransformPixels(const Pixel& pixel, int channels, float* to,
+                                int64_t matrix_stride) {
+  ForVectors(channels, [&](int c, auto access) HWY_ATTR __attribute__((always_inline)) {
     Vector across[kPatch][kPatch];
-    HWY_UNROLL(6)
+    HWY_UNROLL(9)
     for (int y = 0; y < kPatch; ++y) {
       Vector row[kPatch];
-      HWY_UNROLL(6)
-      for (int x = 0; x < kPatch; ++x) row[x] = access.Load(patch[y][x] + c);
+      HWY_UNROLL(9)
+      for (int x = 0; x < kPatch; ++x) row[x] = access.Load(pixel(y, x, c));
       ToPoints(row, across[y]);
     }
     float* point = to + c;
-    HWY_UNROLL(6)
+    Conceal(point);
+    HWY_UNROLL(9)
     for (int x = 0; x < kPatch; ++x) {
       Vector column[kPatch];
       Vector points[kPatch];
-      HWY_UNROLL(6)
+      HWY_UNROLL(9)
       for (int y = 0; y < kPatch; ++y) column[y] = across[y][x];
       ToPoints(column, points);
-      HWY_UNROLL(6)
+      HWY_UNROLL(9)
       for (int y = 0; y < kPatch; ++y, point += matrix_stride) hn::Store(points[y], kTag, point);
     }
   });
 }
 
-// Turns one row of each of 36 matrices into the 16 rows of a tile.
+template <int kPatch>
+HWY_NOINLINE void TransformPatch(const Task& task, Position tile, float* to,
+                                 int64_t matrix_stride) {
+  const FeatureMap& in = task.in;
+  const int top = task.weights.window.y.Input(tile.y * kTile, 0);
+  const int left = task.weights.window.x.Input(tile.x * kTile, 0);
+  const int64_t across = in.stride;
+  const int64_t down = across * in.extent.width;
+  const int64_t corner = in.extent.Index(tile.image, top, left) * across;
+  if (in.extent.Contains(top, left) && in.extent.Contains(top + kPatch - 1, left + kPatch - 1)) {
+    const float* const first = in.data + corner;
+    const auto pixel = [=](int y, int x, int c) {
+      const float* row = first + y * down + c;
+      Conceal(row);
+      return row + x * across;
+    };
+    return TransformPixels<kPatch>(pixel, in.channels, to, matrix_stride);
+  }
+  const float* patch[kPatch][kPatch];
+  for (int y = 0; y < kPatch; ++y) {
+    for (int x = 0; x < kPatch; ++x) {
+      patch[y][x] = in.extent.Contains(top + y, left + x)
+                        ? in.data + (corner + y * down + x * across)
+                        : task.weights.zeros.data();
+    }
+  }
+  TransformPixels<kPatch>([&](int y, int x, int c) { return patch[y][x] + c; }, in.channels, to,
+                          matrix_stride);
+}
+
+// Turns one row of each of the matrices into the 16 rows of a tile.
+template <int kPatch>
 inline void TransformTile(const float* from, int64_t matrix_stride, const float* bias, int columns,
                           float* to) {
   for (int c = 0; c < columns; c += kLanes) {
     Vector down[kPatch][kTile];
     const float* point = from + c;
-    HWY_UNROLL(6)
+    Conceal(point);
+    HWY_UNROLL(9)
     for (int x = 0; x < kPatch; ++x) {
       Vector column[kPatch];
-      HWY_UNROLL(6)
+      HWY_UNROLL(9)
       for (int y = 0; y < kPatch; ++y, point += matrix_stride) column[y] = hn::Load(kTag, point);
       FromPoints(column, down[x]);
     }
@@ -105,7 +141,7 @@ inline void TransformTile(const float* from, int64_t matrix_stride, const float*
     for (int y = 0; y < kTile; ++y) {
       Vector row[kPatch];
       Vector sums[kTile];
-      HWY_UNROLL(6)
+      HWY_UNROLL(9)
       for (int x = 0; x < kPatch; ++x) row[x] = down[x][y];
       FromPoints(row, sums);
       HWY_UNROLL(4)
@@ -114,7 +150,44 @@ inline void TransformTile(const float* from, int64_t matrix_stride, const float*
   }
 }
 
-inline void Winograd(const Task& task) {
+// Multiplies each point's matrix of inputs by its weights.
+template <int kPatch>
+HWY_NOINLINE void MultiplyPoints(const Task& task, const float* inputs, float* products,
+                                 int64_t matrix_stride) {
+  const PackedWeights& weights = task.weights;
+  const int rows = static_cast<int>(task.end - task.begin);
+  const int columns = task.end_column - task.first_column;
+  Lookahead next =
+      NextInputs(task, winograd::Reach(weights.window), winograd::Tiles(task.out.extent));
+  // Narrow layers would spend a fifth of their time on preparing each small product afresh.
+  const bool is_small = columns <= weights.panel && IsOnePart(weights.depth, columns);
+  const RowBlocks blocks(rows, std::min(columns, weights.panel));
+  Product product = {.input_stride = RoundUp(weights.depth, kLanes),
+                     .depth = weights.depth,
+                     .start = weights.zeros.data(),
+                     .sum_stride = columns};
+  for (int x = 0; x < kPatch; ++x) {
+    for (int y = 0; y < kPatch; ++y, inputs += matrix_stride, products += matrix_stride) {
+      const int matrix = std::min(x, kPoints - 1) * kPoints + std::min(y, kPoints - 1);
+      const bool cold = task.cold && x < kPoints && y < kPoints;
+      for (int column = 0; column < columns; column += weights.panel) {
+        product.inputs = inputs;
+        product.weights = weights.Panel(matrix, task.first_column + column);
+        product.sums = products + column;
+        if (is_small) {
+          blocks.Multiply(product, cold, next, [](int, int) {});
+        } else {
+          MultiplyPanel(product, rows, std::min(weights.panel, columns - column), cold, next,
+                        [](int, int) {});
+        }
+      }
+    }
+  }
+}
+
+template <int kPatch>
+HWY_NOINLINE void WinogradOver(const Task& task) {
+  constexpr int kProducts = kPatch * kPatch;
   const PackedWeights& weights = task.weights;
   const Extent out = task.out.extent;
   const Extent tiles = winograd::Tiles(out);
@@ -127,46 +200,47 @@ inline void Winograd(const Task& task) {
   const int64_t matrix_stride =
       (CeilDiv(int64_t{rows} * std::max(depth, columns), Buffer::kLineFloats) | 1) *
       Buffer::kLineFloats;
-  float* const products = Scratch((kPoints + 1) * matrix_stride + kTile * kTile * columns);
+  float* const products = Scratch((kProducts + 1) * matrix_stride + kTile * kTile * columns);
   float* const inputs = products + matrix_stride;
-  float* const sums = inputs + kPoints * matrix_stride;
+  float* const sums = inputs + kProducts * matrix_stride;
 
+  Position positions[winograd::kMostTiles];
   for (int row = 0; row < rows; ++row) {
-    TransformPatch(task, Position::Of(task.Item(task.begin + row), tiles), inputs + row * depth,
-                   matrix_stride);
-  }
-
-  Lookahead next = NextInputs(task, winograd::Reach(weights.window), tiles);
-  for (int point = 0; point < kPoints; ++point) {
-    for (int column = task.first_column; column < task.end_column; column += weights.panel) {
-      const Product product = {
-          .inputs = inputs + point * matrix_stride,
-          .input_stride = depth,
-          .weights = weights.Panel(point, column),
-          .depth = weights.depth,
-          .start = weights.zeros.data(),
-          .sums = products + point * matrix_stride + (column - task.first_column),
-          .sum_stride = columns};
-      MultiplyPanel(product, rows, std::min(weights.panel, weights.columns - column), task.cold,
-                    next, [](int, int) {});
+    if (row > 0 && task.chosen == nullptr) {
+      positions[row] = positions[row - 1];
+      positions[row].Advance(tiles);
+    } else {
+      positions[row] = Position::Of(task.Item(task.begin + row), tiles);
     }
   }
+  for (int row = 0; row < rows; ++row) {
+    TransformPatch<kPatch>(task, positions[row], inputs + row * depth, matrix_stride);
+  }
+  MultiplyPoints<kPatch>(task, inputs, products, matrix_stride);
 
   const int channels = std::min(task.end_column, task.out.channels) - task.first_column;
   for (int row = 0; row < rows; ++row) {
-    TransformTile(products + row * columns, matrix_stride, weights.bias.data() + task.first_column,
-                  columns, sums);
-    const Position tile = Position::Of(task.Item(task.begin + row), tiles);
+    TransformTile<kPatch>(products + row * columns, matrix_stride,
+                          weights.bias.data() + task.first_column, columns, sums);
+    const Position tile = positions[row];
+    const int top = tile.y * kTile;
+    const int left = tile.x * kTile;
+    const int64_t first = out.Index(tile.image, top, left);
     int64_t pixels[kTile * kTile];
     HWY_UNROLL(16)
-    for (int i = 0; i < kTile * kTile; ++i) {
-      const int y = tile.y * kTile + i / kTile;
-      const int x = tile.x * kTile + i % kTile;
-      pixels[i] = y < out.height && x < out.width ? out.Index(tile.image, y, x) : -1;
+    for (int i = 0; i < kTile * kTile; ++i) pixels[i] = first + i / kTile * out.width + i % kTile;
+    const bool overhangs = top + kTile > out.height || left + kTile > out.width;
+    for (int i = 0; overhangs && i < kTile * kTile; ++i) {
+      if (!out.Contains(top + i / kTile, left + i % kTile)) pixels[i] = -1;
     }
     Finish({sums, columns, pixels, kTile * kTile, task.first_column, channels}, task.epilogue,
            task.out);
   }
+}
+
+inline void Winograd(const Task& task) {
+  if (task.weights.window.x.stride == 1) return WinogradOver<PatchSide(1)>(task);
+  WinogradOver<PatchSide(2)>(task);
 }
 
 }  // namespace boxserve::conv::HWY_NAMESPACE

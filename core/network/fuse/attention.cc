@@ -84,12 +84,17 @@ std::optional<AttentionNodes> ReadSpelledAttention(Node* softmax) {
   return AttentionNodes{{scores->input(0), scores->input(1), mix->input(values)}, mix, form};
 }
 
-conv::Tokens TokensOf(const at::Tensor& tensor, int64_t head) {
-  const float* data = tensor.const_data_ptr<float>();
+int64_t OffsetOf(const at::Tensor& tensor, int64_t head) {
+  int64_t offset = 0;
   for (int64_t axis = tensor.dim() - 3; axis >= 0; head /= tensor.size(axis), --axis) {
-    data += head % tensor.size(axis) * tensor.stride(axis);
+    offset += head % tensor.size(axis) * tensor.stride(axis);
   }
-  return {data, tensor.stride(-2), tensor.stride(-1)};
+  return offset;
+}
+
+conv::Tokens TokensOf(const at::Tensor& tensor, int64_t head) {
+  return {tensor.const_data_ptr<float>() + OffsetOf(tensor, head), tensor.stride(-2),
+          tensor.stride(-1)};
 }
 
 at::Tensor RunAttention(const AttentionForm& form, NodeFunction::Inputs inputs) {
@@ -106,7 +111,11 @@ at::Tensor RunAttention(const AttentionForm& form, NodeFunction::Inputs inputs) 
       "fused attention cannot take ", queries.sizes(), ", ", keys.sizes(), " and ", values.sizes());
   std::vector<int64_t> sizes = queries.sizes().vec();
   sizes.back() = values.size(-1);
+  // A convolution follows YOLO11's, so each token's heads lie side by side, as its channels.
+  const bool channels_last = form.values_transposed && sizes.size() == 4;
+  if (channels_last) std::swap(sizes[1], sizes[2]);
   at::Tensor out = keys.numel() > 0 ? queries.new_empty(sizes) : queries.new_zeros(sizes);
+  if (channels_last) out = out.transpose(1, 2);
 
   const auto size = [](const at::Tensor& tensor, int axis) {
     return static_cast<int>(tensor.size(axis));
@@ -118,12 +127,11 @@ at::Tensor RunAttention(const AttentionForm& form, NodeFunction::Inputs inputs) 
   const int64_t each = int64_t{shape.queries} * shape.width;
   for (int64_t head = 0; shape.keys > 0 && head * each < out.numel(); ++head) {
     heads.push_back({TokensOf(queries, head), TokensOf(keys, head), TokensOf(values, head),
-                     out.data_ptr<float>() + head * each});
+                     out.data_ptr<float>() + OffsetOf(out, head), out.stride(-2)});
   }
   TorchThreads threads;
   conv::Attend(shape, heads, threads);
-  // What follows may take a view of it.
-  return form.values_transposed ? out.mT().contiguous() : out;
+  return form.values_transposed ? out.mT() : out;
 }
 
 }  // namespace

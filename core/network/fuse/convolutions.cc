@@ -232,6 +232,7 @@ class Fuser {
         region.program->Output(region.ids.at(value));
       }
     }
+    region.program->ConvolveBeforeUpsampling();
     region.program->KeepBytesBetweenInt8Layers();
 
     const auto run = [program = region.program](auto inputs, kernels::Threads& threads,

@@ -37,6 +37,7 @@ class RandomNetwork {
       for (int times = Between(random_, in_int8 ? -20 : -3, 2); times > 0; --times) Return(node);
     }
     Return(nodes_.back());
+    program.ConvolveBeforeUpsampling();
   }
 
   Program program;
@@ -63,7 +64,11 @@ class RandomNetwork {
 
   Node Convolved(int channels) {
     const Node in = Pick();
-    const Layer layer(random_, in.map.channels, channels, Between(random_, 0, 1) * 2 + 1);
+    return Convolved(in, channels, Between(random_, 0, 1) * 2 + 1);
+  }
+
+  Node Convolved(const Node& in, int channels, int side) {
+    const Layer layer(random_, in.map.channels, channels, side);
     // Some layers keep fp32, as sensitive ones do.
     const bool rounds = in_int8_ && Between(random_, 0, 7) > 0;
     return {program.Convolve(in.id, rounds ? layer.PackInt8(RangeOf(in.map)) : layer.Pack()),
@@ -108,7 +113,10 @@ class RandomNetwork {
       nodes_.push_back(parts.emplace_back(Sliced(whole, 0, cut)));
       nodes_.push_back(parts.emplace_back(Sliced(whole, cut, whole.map.channels - cut)));
     }
-    if (parts.empty()) return;
+    if (!parts.empty()) nodes_.push_back(Joined(parts));
+  }
+
+  Node Joined(std::vector<Node> parts) {
     if (Between(random_, 0, 2) == 0) std::ranges::shuffle(parts, random_);
     std::vector<Program::Id> ids;
     std::vector<std::pair<const Map*, int>> channels;
@@ -119,19 +127,37 @@ class RandomNetwork {
     const auto value = [&](int n, int y, int x, int c) {
       return channels[c].first->At(n, y, x, channels[c].second);
     };
-    nodes_.push_back({program.Concatenate(ids),
-                      Map::From(parts[0].map.extent, static_cast<int>(channels.size()), value)});
+    return {program.Concatenate(ids),
+            Map::From(parts[0].map.extent, static_cast<int>(channels.size()), value)};
+  }
+
+  Node PooledAndEnlarged(const Node& in) {
+    const conv::Window window = {{3, 2, 1}, {3, 2, 1}};
+    return {program.Upsample(program.MaxPool(in.id, window), 2),
+            Enlarged(Pooled(in.map, window), 2)};
+  }
+
+  // The joint of a YOLO's neck. Now and then others may read its maps, which must then be kept.
+  void AddJoint() {
+    const Node enlarged = PooledAndEnlarged(Pick());
+    const Node joined = Joined({enlarged, Pick()});
+    for (int readers = Between(random_, 1, 2); readers > 0; --readers) {
+      const Node sums = Convolved(joined, Between(random_, 1, 20), 1);
+      nodes_.push_back({program.Activate({sums.id, true}, Activation::kSilu),
+                        Activated(sums.map, Activation::kSilu)});
+    }
+    const int shared = Between(random_, 0, 5);
+    if (shared < 2) nodes_.push_back(shared == 0 ? enlarged : joined);
   }
 
   void Grow() {
-    const int choice = Between(random_, 0, 9);
+    const int choice = Between(random_, 0, 10);
     if (choice == 0) {
       AddInput();
     } else if (choice == 1) {
-      const Node in = Pick();
-      const conv::Window window = {{3, 2, 1}, {3, 2, 1}};
-      nodes_.push_back({program.Upsample(program.MaxPool(in.id, window), 2),
-                        Enlarged(Pooled(in.map, window), 2)});
+      nodes_.push_back(PooledAndEnlarged(Pick()));
+    } else if (choice == 10) {
+      AddJoint();
     } else if (choice < 6) {
       AddChain();
     } else {
@@ -203,6 +229,26 @@ TEST(ProgramTest, ASumBroadcastsWhicheverSideIsSmaller) {
     EXPECT_TRUE(Near(Outputs(program, {a, b}, conv::oracle::Threads(2))[0],
                      Activated(expected, Activation::kRelu), 1e-5));
   }
+}
+
+TEST(ProgramTest, ConvolvingBeforeUpsamplingChangesOnlyTheRounding) {
+  std::mt19937 random(2);
+  const Layer layer(random, 100, 85, 1);
+  Program program;
+  const Program::Id fine = program.Input(30);
+  const std::array parts = {fine, program.Upsample(program.Input(70), 4)};
+  program.Output(program.Convolve(program.Concatenate(parts), layer.Pack()));
+  const std::vector inputs = {Map::Random(random, {2, 12, 20}, 30),
+                              Map::Random(random, {2, 3, 5}, 70)};
+  const Map before = Outputs(program, inputs, conv::oracle::Threads(2))[0];
+
+  program.ConvolveBeforeUpsampling();
+
+  const Map after = Outputs(program, inputs, conv::oracle::Threads(2))[0];
+  EXPECT_TRUE(Near(after, before, 1e-5));
+  EXPECT_NE(after.values, before.values);
+  EXPECT_THROW(Outputs(program, {inputs[0], Map({2, 6, 10}, 70)}, conv::oracle::Threads(1)),
+               std::invalid_argument);
 }
 
 TEST(ProgramTest, ConcurrentRunsDoNotShareMemory) {

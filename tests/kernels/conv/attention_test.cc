@@ -42,7 +42,7 @@ TEST_P(AttentionTest, MatchesItsDefinitionInAnyLayoutOnAnyThreads) {
     std::vector<float> alone(int64_t{shape.queries} * shape.width);
     std::vector<float> shared = alone;
     AttentionHead head = {tokens(shape.queries, shape.depth), tokens(shape.keys, shape.depth),
-                          tokens(shape.keys, shape.width), alone.data()};
+                          tokens(shape.keys, shape.width), alone.data(), shape.width};
     Attend(shape, {&head, 1}, Threads(1));
     head.out = shared.data();
     Attend(shape, {&head, 1}, Threads(3));

@@ -34,8 +34,9 @@ class ConvolutionTest : public EachTarget {
 
   // One of each algorithm, and of each way to fetch the inputs.
   std::vector<Layer> Assortment() {
-    return {Layer(random_, 24, 150, 3), Layer(random_, 20, 150, 1), Layer(random_, 9, 70, 3, 2),
-            Layer(random_, 3, 16, 3), Layer(random_, {21, 21, 21, {{3, 1, 1}, {3, 1, 1}}})};
+    return {Layer(random_, 33, 70, 3, 2), Layer(random_, 24, 150, 3),
+            Layer(random_, 20, 150, 1),   Layer(random_, 9, 70, 3, 2),
+            Layer(random_, 3, 16, 3),     Layer(random_, {21, 21, 21, {{3, 1, 1}, {3, 1, 1}}})};
   }
 };
 
@@ -69,6 +70,24 @@ TEST_P(ConvolutionTest, WinogradMatchesAtEveryEdge) {
   }
 }
 
+// Maps of under forty tiles are summed directly.
+TEST_P(ConvolutionTest, WinogradAtStrideTwoMatchesAtEveryEdge) {
+  for (int side = 0; side < 9; ++side) {
+    const Window window = {{3, 2, Between(random_, 0, 2)}, {3, 2, side % 3}};
+    const ConvolutionShape shape = {32 + 2 * side, side == 0 ? 70 : 1 + 2 * side, 1, window};
+    ASSERT_EQ(Convolution::Choose(shape), Algorithm::kWinograd);
+    ExpectMatch(shape, {1 + side % 2, 50 + side, 58 - side});
+    ExpectMatch(shape, SmallExtent(5));
+  }
+}
+
+TEST_P(ConvolutionTest, WindowsMatchOnRowsLongEnoughToBeReadInPlace) {
+  for (int i = 0; i < 40; ++i) {
+    ExpectMatch({Between(random_, 1, 7), Between(random_, 1, 35), 1, {AnyAxis(), AnyAxis()}},
+                {1, 9, Between(random_, 200, 400)});
+  }
+}
+
 TEST_P(ConvolutionTest, DeepLayersMatch) {
   ExpectMatch({3100, 70}, {1, 3, 5});
   ExpectMatch({200, 40, 1, {{3, 2, 1}, {3, 2, 1}}}, {1, 7, 7});
@@ -87,7 +106,8 @@ TEST_P(ConvolutionTest, AnEmptyBatchIsNoWork) { ExpectMatch(Assortment()[0].shap
 TEST_P(ConvolutionTest, NeitherThreadsNorNeighboursChangeABit) {
   for (const Layer& layer : Assortment()) {
     const auto convolution = layer.Pack();
-    Map batch = Map::Random(random_, {3, 9, 14}, layer.shape.in_channels);
+    const int scale = layer.shape.window.x.stride == 2 ? 5 : 1;
+    Map batch = Map::Random(random_, {3, 9 * scale, 14 * scale}, layer.shape.in_channels);
     Map all(Slide(batch.extent, layer.shape.window), layer.shape.out_channels);
     convolution->Run(batch.View(), {Activation::kSilu}, all.View(), Threads(1));
 
@@ -107,7 +127,8 @@ TEST_P(ConvolutionTest, NeitherThreadsNorNeighboursChangeABit) {
 TEST_P(ConvolutionTest, WantedPixelsComeOutTheSameFromTheNeededOnesAlone) {
   for (const Layer& layer : Assortment()) {
     const auto convolution = layer.Pack();
-    Map in = Map::Random(random_, {2, 18, 21}, layer.shape.in_channels);
+    const int scale = layer.shape.window.x.stride == 2 ? 3 : 1;
+    Map in = Map::Random(random_, {2, 18 * scale, 21 * scale}, layer.shape.in_channels);
     Map dense(Slide(in.extent, layer.shape.window), layer.shape.out_channels);
     convolution->Run(in.View(), {}, dense.View(), Threads(1));
 
