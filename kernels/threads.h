@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <functional>
@@ -43,10 +44,13 @@ class Threads {
     std::atomic<int64_t> next;
     int64_t end;
 
+    // Claims a quarter of what is left at a time. Each claim waits for the thread's earlier stores
+    // to finish, which small tasks would feel.
     void Finish(const std::function<void(int64_t task)>& body) {
-      while (next.load(std::memory_order_relaxed) < end) {
-        const int64_t task = next.fetch_add(1, std::memory_order_relaxed);
-        if (task < end) body(task);
+      for (int64_t left = 0; (left = end - next.load(std::memory_order_relaxed)) > 0;) {
+        const int64_t count = (left + 3) / 4;
+        const int64_t first = next.fetch_add(count, std::memory_order_relaxed);
+        for (int64_t task = first; task < std::min(first + count, end); ++task) body(task);
       }
     }
   };
