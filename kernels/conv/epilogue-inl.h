@@ -16,6 +16,12 @@ namespace boxserve::conv::HWY_NAMESPACE {
 // Into the second-level cache, which leaves the first to the multiplication.
 HWY_INLINE void PrefetchLine(const float* address) { __builtin_prefetch(address, 0, 2); }
 
+// Also takes the line from the other cores, which a store would otherwise wait for. In assembly,
+// since compilers count on it only from Broadwell on; older processors ignore it.
+HWY_INLINE void PrefetchToWrite(const void* address) {
+  asm volatile("prefetchw (%0)" ::"r"(address));
+}
+
 // Rows of sums, for channels [first, first + channels) of the listed pixels. Negative pixels are
 // skipped.
 struct Sums {
@@ -72,7 +78,7 @@ HWY_NOINLINE void FinishAs(const Sums& rows, const Epilogue& epilogue, const Fea
         BOXSERVE_FOUR(access.Store(scales.ToBytes(v[i]), base + pixel[i] * target.stride + c));
       } else {
         BOXSERVE_FOUR(access.Store(v[i], base + pixel[i] * target.stride + c));
-        BOXSERVE_FOUR(PrefetchLine(base + pixel[i] * target.stride + c + ahead));
+        BOXSERVE_FOUR(PrefetchToWrite(base + pixel[i] * target.stride + c + ahead));
       }
     });
   }
