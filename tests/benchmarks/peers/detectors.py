@@ -12,6 +12,7 @@ from PIL import Image
 
 MIN_SCORE = 0.25
 NMS_IOU = 0.7
+MAX_DETECTIONS = 300
 OTHER_MIN_SCORE = 0.5
 SIZE = 640
 STRIDES = (8, 16, 32)
@@ -86,6 +87,7 @@ def _around(network: Network, folder: Path) -> Detector:
             boxes = np.hstack([rows[:, :2], rows[:, 2:4] - rows[:, :2]])
             classes = rows[:, 5].astype(np.int32)
             rows = rows[list(cv2.dnn.NMSBoxesBatched(boxes, rows[:, 4], classes, 0, NMS_IOU))]
+        rows = rows[np.argsort(-rows[:, 4])[:MAX_DETECTIONS]]
         rows[:, :4] = np.clip((rows[:, :4] - margins * 2) / scale, 0, image.shape[1::-1] * 2)
         return rows
 

@@ -42,6 +42,20 @@ def _photos() -> tuple[list[Path], list[Path], list[Path]]:
     return photos[::2], photos[1::2], vga
 
 
+def _seeded(name: str) -> Path:
+    """With about as many boxes as a trained model finds, or the peers' NMS would decide the race."""
+
+    def write(path: Path) -> None:
+        from ultralytics import YOLO
+
+        yolo = YOLO(models.checkpoint(name))
+        for branch in yolo.model.model[-1].cv3:
+            branch[-1].bias.data -= 6
+        yolo.save(path)
+
+    return cached(f"{name}.pt", [models.checkpoint(name), "fewer boxes"], write)
+
+
 def _quantised_by_nncf(exports: Path, photos: list[Path]) -> Path:
     def quantise(folder: Path) -> None:
         command = [environments.python(torch=False), "-m", f"{__package__}.quantise"]
@@ -71,7 +85,7 @@ def _answers(contender: Contender, photos: list[Path], **options) -> list[Answer
 
 def race_yolo(name: str, rounds: int) -> Outcome:
     seen, unseen, vga = _photos()
-    checkpoint = models.checkpoint(name) if name == SEEDED else shared_data(f"models/{name}.pt")
+    checkpoint = _seeded(name) if name == SEEDED else shared_data(f"models/{name}.pt")
     end_to_end = {"nms": False} if name == "yolo26n" else {}
     model = models.ultralytics_export(checkpoint, dynamic=True, **end_to_end)
     exports = environments.exported(checkpoint)

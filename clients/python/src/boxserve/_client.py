@@ -195,7 +195,8 @@ class Client(BaseClient):
         while not abandoned.done():
             future, left = attempts.start(send)
             try:
-                concurrent.futures.wait([future, abandoned], left, "FIRST_COMPLETED")
+                if not future.done():
+                    concurrent.futures.wait([future, abandoned], left, "FIRST_COMPLETED")
                 if not future.done():
                     raise attempts.expired()
                 return future.result()
