@@ -41,6 +41,8 @@ Program::Id Program::Input(int channels) {
 
 Program::Id Program::Convolve(Id in, std::shared_ptr<const conv::Convolution> convolution) {
   const conv::ConvolutionShape shape = convolution->shape();
+  if (last_convolved_ != kNone) steps_[last_convolved_].next = convolution.get();
+  last_convolved_ = static_cast<Id>(steps_.size());
   return Append({.kind = Kind::kConvolve,
                  .channels = shape.out_channels,
                  .sources = {in},
@@ -160,7 +162,7 @@ Extent Program::ExtentOf(const Step& step, std::span<const FeatureMap> maps) {
 void Program::RunStep(const Step& step, const FeatureMap& in, const conv::Epilogue& epilogue,
                       const FeatureMap& out, kernels::Threads& threads) {
   switch (step.kind) {
-    case Kind::kConvolve: step.convolution->Run(in, epilogue, out, threads); break;
+    case Kind::kConvolve: step.convolution->Run(in, epilogue, out, threads, {.next = step.next}); break;
     case Kind::kApply: conv::Apply(in, epilogue, out, threads); break;
     case Kind::kMaxPool: conv::MaxPool(in, step.window, out, threads); break;
     case Kind::kUpsample: conv::Upsample(in, out, threads); break;
@@ -175,9 +177,10 @@ void Program::RunWithCoarse(const Step& step, std::span<const FeatureMap> maps,
   const Arena spare(coarse.extent.pixels() * out.channels);
   const FeatureMap sums = {spare.data(), coarse.extent, out.channels, out.channels};
   const conv::Convolution& layer = *step.convolution;
-  layer.RunShare({step.coarse_comes_first ? 0 : fine.channels}, coarse, {}, sums, threads);
-  layer.RunShare({step.coarse_comes_first ? coarse.channels : 0, &sums}, fine, {step.activation},
-                 out, threads);
+  const conv::Share coarse_share = {step.coarse_comes_first ? 0 : fine.channels};
+  const conv::Share fine_share = {step.coarse_comes_first ? coarse.channels : 0, &sums};
+  layer.Run(coarse, {}, sums, threads, {.share = coarse_share});
+  layer.Run(fine, {step.activation}, out, threads, {.share = fine_share, .next = step.next});
 }
 
 // As when a block adds what it has pooled from a whole map to each of its pixels.

@@ -57,6 +57,7 @@ class Program {
     int channels = 0;
     std::vector<Id> sources;
     std::shared_ptr<const conv::Convolution> convolution;
+    const conv::Convolution* next = nullptr;  // The one that runs after it.
     conv::Window window;
     int factor = 1;
     Id coarse = kNone;  // Upsampled by `coarse_factor`, it gives the layer's other channels.
@@ -95,6 +96,7 @@ class Program {
   int64_t PlanArena(std::span<const conv::FeatureMap> maps, std::span<int64_t> offsets) const;
 
   std::vector<Step> steps_;
+  Id last_convolved_ = kNone;
   std::vector<Id> inputs_;
   std::vector<Id> outputs_;
 };

@@ -122,13 +122,13 @@ class LevelRun {
       const int channels = convolution.shape().out_channels;
       const int turn = static_cast<int>((branch.size() - 1 - i) % 2);
       FeatureMap out = {arena_.data() + (slot + turn) * slot_, in.extent, channels, channels};
-      if (const auto* scales =
-              i + 1 < branch.size() ? branch[i + 1].convolution->input_scales() : nullptr) {
+      const auto* next = i + 1 < branch.size() ? branch[i + 1].convolution.get() : nullptr;
+      if (const auto* scales = next != nullptr ? next->input_scales() : nullptr) {
         out.bytes = reinterpret_cast<uint8_t*>(std::exchange(out.data, nullptr));
         out.quantisation = scales->View();
       }
       convolution.Run(in, {branch[i].activation}, out, threads_,
-                      wanted != nullptr ? &masks[i] : nullptr);
+                      {.wanted = wanted != nullptr ? &masks[i] : nullptr, .next = next});
       in = out;
     }
     return in;

@@ -209,15 +209,17 @@ auto Convolution::Kernel() const {
   return simd_.direct;
 }
 
-void Convolution::Run(const FeatureMap& in, const Epilogue& epilogue, const FeatureMap& out,
-                      kernels::Threads& threads, const PixelMask* wanted) const {
-  RunShare({}, in, epilogue, out, threads, wanted);
+// A layer with two sets of weights does not know yet which it will read.
+std::span<const float> Convolution::WeightsToPrefetch() const {
+  constexpr int64_t kMostFloats = 600'000;
+  if (direct_) return {};
+  return {weights_.values.data(), static_cast<size_t>(std::min(weights_.values.size(), kMostFloats))};
 }
 
-void Convolution::RunShare(const Share& share, const FeatureMap& in, const Epilogue& epilogue,
-                           const FeatureMap& out, kernels::Threads& threads,
-                           const PixelMask* wanted) const {
-  if (PrefersDirect(out.extent)) return direct_->Run(in, epilogue, out, threads, wanted);
+void Convolution::Run(const FeatureMap& in, const Epilogue& epilogue, const FeatureMap& out,
+                      kernels::Threads& threads, const RunOptions& options) const {
+  if (PrefersDirect(out.extent)) return direct_->Run(in, epilogue, out, threads, options);
+  const PixelMask* const wanted = options.wanted;
   std::vector<int64_t> chosen;
   if (wanted != nullptr) chosen = ChooseItems(out.extent, *wanted);
   const int64_t items = wanted != nullptr ? std::ssize(chosen) : Items(out.extent).pixels();
@@ -234,13 +236,17 @@ void Convolution::RunShare(const Share& share, const FeatureMap& in, const Epilo
   const auto column = [&](int64_t group) {
     return std::min(static_cast<int>(panels * group / groups) * weights_.panel, weights_.columns);
   };
+  // Each thread will need all of the next layer's weights, so its own tasks share them out.
+  const auto later = options.next ? options.next->WeightsToPrefetch() : std::span<const float>();
+  const int64_t tasks_of_thread = CeilDiv(blocks * groups, threads.thread_count());
+  const size_t piece = later.size() / tasks_of_thread;
   threads.ForEachTask(blocks * groups, [&](int64_t task) {
     thread_local const Convolution* last_run = nullptr;
     const int64_t block = task % blocks;
     const int64_t group = task / blocks;
     run({weights_, in, out, epilogue, wanted != nullptr ? chosen.data() : nullptr,
          items * block / blocks, items * (block + 1) / blocks, column(group), column(group + 1),
-         std::exchange(last_run, this) != this || Streams(), share});
+         std::exchange(last_run, this) != this || Streams(), options.share, later.subspan(task % tasks_of_thread * piece, piece)});
   });
 }
 

@@ -24,6 +24,18 @@ struct ConvolutionShape {
 // The two in int8 give the same bits. kInt8Bytes needs VNNI, and the other multiplies 16-bit words.
 enum class Algorithm { kDirect, kWinograd, kDepthwise, kInt8Bytes, kInt8Words };
 
+class Convolution;
+
+struct RunOptions {
+  // The other pixels may be left unwritten, and only those that Needs names are read. The values
+  // are the same to the bit.
+  const PixelMask* wanted = nullptr;
+  // For a layer that IsPointwiseFp32, when the input holds only some of its channels.
+  Share share;
+  // Its weights are fetched from memory meanwhile.
+  const Convolution* next = nullptr;
+};
+
 // A layer whose weights are packed once, for maps of any size and for the instruction set that is
 // current when it is made. Any number of threads may run it at once.
 class Convolution {
@@ -57,20 +69,13 @@ class Convolution {
   const ConvolutionShape& shape() const { return shape_; }
   int64_t bytes() const;
 
-  // `out` must not overlap `in`. Given `wanted`, it may leave the other pixels unwritten, and reads
-  // only those that Needs names; the values are the same to the bit.
-  void Run(const FeatureMap& in, const Epilogue& epilogue, const FeatureMap& out,
-           kernels::Threads& threads, const PixelMask* wanted = nullptr) const;
-
-  // Whether RunShare may be given only some of the input channels.
   bool IsPointwiseFp32() const {
     return algorithm_ == Algorithm::kDirect && shape_.window == Window{};
   }
 
-  // Run, where `in` holds the channels from `share.first_channel` on.
-  void RunShare(const Share& share, const FeatureMap& in, const Epilogue& epilogue,
-                const FeatureMap& out, kernels::Threads& threads,
-                const PixelMask* wanted = nullptr) const;
+  // `out` must not overlap `in`.
+  void Run(const FeatureMap& in, const Epilogue& epilogue, const FeatureMap& out,
+           kernels::Threads& threads, const RunOptions& options = {}) const;
 
   PixelMask Needs(const Extent& in, const PixelMask& wanted) const;
 
@@ -79,6 +84,7 @@ class Convolution {
     return algorithm_ == Algorithm::kInt8Bytes || algorithm_ == Algorithm::kInt8Words;
   }
 
+  std::span<const float> WeightsToPrefetch() const;
   bool PrefersDirect(const Extent& out) const;
 
   // The units of work are output pixels, or tiles of them.

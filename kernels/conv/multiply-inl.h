@@ -145,7 +145,7 @@ class Lookahead {
     return std::exchange(run.from, run.from + floats);
   }
 
-  static constexpr int kMaxRuns = 8;
+  static constexpr int kMaxRuns = 9;
 
  private:
   struct Run {
@@ -156,14 +156,17 @@ class Lookahead {
   int count_ = 0;
 };
 
-// What the task after this one reads, less the rows that it shares with the items above it.
+// What the task after this one reads, less the rows that it shares with the items above it, and
+// then `task.to_prefetch`.
 inline Lookahead NextInputs(const Task& task, const Window& window, const Extent& items) {
   Lookahead next;
+  next.Add(task.to_prefetch.data(), std::ssize(task.to_prefetch));
+  TouchPages(task.to_prefetch.data(), std::min<int64_t>(std::ssize(task.to_prefetch), 16384));
   const FeatureMap& in = task.in;
   if (task.chosen != nullptr || in.stride != in.channels) return next;
   const Position at = Position::Of(task.end, items);
   const int64_t pixels = (task.end - task.begin) * window.x.stride;
-  const int fresh_rows = std::min({window.y.size, window.y.stride, Lookahead::kMaxRuns});
+  const int fresh_rows = std::min({window.y.size, window.y.stride, Lookahead::kMaxRuns - 1});
   for (int row = 1; row <= fresh_rows; ++row) {
     const int y = window.y.Input(at.y, window.y.size - row);
     const int64_t first = in.extent.Index(at.image, y, at.x * window.x.stride);

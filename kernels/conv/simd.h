@@ -90,6 +90,7 @@ struct Task {
   int end_column;
   bool cold;  // The weights are unlikely to be in this core's cache.
   const Share& share;
+  std::span<const float> to_prefetch;  // As far as there is time.
 
   int64_t Item(int64_t i) const { return chosen != nullptr ? chosen[i] : i; }
 };

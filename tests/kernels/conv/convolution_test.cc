@@ -141,7 +141,7 @@ TEST_P(ConvolutionTest, WantedPixelsComeOutTheSameFromTheNeededOnesAlone) {
       if (needed[i / in.channels] == 0) in.values[i] = std::nanf("");
     }
     Map sparse(dense.extent, dense.channels);
-    convolution->Run(in.View(), {}, sparse.View(), Threads(2), &wanted);
+    convolution->Run(in.View(), {}, sparse.View(), Threads(2), {.wanted = &wanted});
     for (size_t i = 0; i < dense.values.size(); ++i) {
       if (wanted[i / dense.channels] == 0) continue;
       ASSERT_EQ(sparse.values[i], dense.values[i]);
