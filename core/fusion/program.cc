@@ -162,7 +162,9 @@ Extent Program::ExtentOf(const Step& step, std::span<const FeatureMap> maps) {
 void Program::RunStep(const Step& step, const FeatureMap& in, const conv::Epilogue& epilogue,
                       const FeatureMap& out, kernels::Threads& threads) {
   switch (step.kind) {
-    case Kind::kConvolve: step.convolution->Run(in, epilogue, out, threads, {.next = step.next}); break;
+    case Kind::kConvolve:
+      step.convolution->Run(in, epilogue, out, threads, {.next = step.next});
+      break;
     case Kind::kApply: conv::Apply(in, epilogue, out, threads); break;
     case Kind::kMaxPool: conv::MaxPool(in, step.window, out, threads); break;
     case Kind::kUpsample: conv::Upsample(in, out, threads); break;

@@ -185,6 +185,30 @@ SparseHead::Result SparseHead::Run(std::span<const FeatureMap> features, int ima
   return result;
 }
 
+std::vector<float> SparseHead::Result::Best(int count, float floor) const {
+  constexpr int kRowSize = 6;
+  const int64_t image_size = rows * anchors;
+  const int64_t batch = std::ssize(values) / image_size;
+  std::vector<float> best(batch * count * kRowSize);
+  for (int64_t image = 0; image < batch; ++image) {
+    const float* const from = &values[image * image_size];
+    std::vector<std::pair<float, int64_t>> passing;  // Negated scores, so that ties go by index.
+    for (int64_t i = 4 * anchors; i < image_size; ++i) {
+      if (from[i] >= floor) passing.emplace_back(-from[i], i);
+    }
+    const int64_t kept = std::min<int64_t>(count, std::ssize(passing));
+    std::ranges::partial_sort(passing, passing.begin() + kept);
+    float* to = &best[image * count * kRowSize];
+    for (const auto& [negated, i] : std::span(passing).first(kept)) {
+      const int64_t row = i / anchors;
+      for (int side = 0; side < 4; ++side) *to++ = from[side * anchors + i % anchors];
+      *to++ = -negated;
+      *to++ = static_cast<float>(row - 4);
+    }
+  }
+  return best;
+}
+
 int64_t SparseHead::PackedBytes() const {
   int64_t bytes = 0;
   for (const Level& level : levels) {

@@ -30,6 +30,10 @@ struct SparseHead {
     int rows = 0;
     int64_t anchors = 0;
     std::vector<float> values;
+
+    // What an end-to-end model with no extras makes of it: dense [batch, count, 6] of box, score
+    // and class, best first. Zeros stand in for what scores under `floor`.
+    std::vector<float> Best(int count, float floor) const;
   };
 
   // Takes one feature map for each level. `floor` is RunContext::score_floor.

@@ -213,7 +213,8 @@ auto Convolution::Kernel() const {
 std::span<const float> Convolution::WeightsToPrefetch() const {
   constexpr int64_t kMostFloats = 600'000;
   if (direct_) return {};
-  return {weights_.values.data(), static_cast<size_t>(std::min(weights_.values.size(), kMostFloats))};
+  return {weights_.values.data(),
+          static_cast<size_t>(std::min(weights_.values.size(), kMostFloats))};
 }
 
 void Convolution::Run(const FeatureMap& in, const Epilogue& epilogue, const FeatureMap& out,
@@ -246,7 +247,8 @@ void Convolution::Run(const FeatureMap& in, const Epilogue& epilogue, const Feat
     const int64_t group = task / blocks;
     run({weights_, in, out, epilogue, wanted != nullptr ? chosen.data() : nullptr,
          items * block / blocks, items * (block + 1) / blocks, column(group), column(group + 1),
-         std::exchange(last_run, this) != this || Streams(), options.share, later.subspan(task % tasks_of_thread * piece, piece)});
+         std::exchange(last_run, this) != this || Streams(), options.share,
+         later.subspan(task % tasks_of_thread * piece, piece)});
   });
 }
 

@@ -18,6 +18,7 @@ using torch::jit::Value;
 struct AttentionForm {
   std::optional<double> scale = 1;  // Unset for one over the root of the depth.
   int64_t softmax_axis = -1;
+  bool queries_transposed = false;
   bool keys_transposed = false;
   bool values_transposed = false;  // And so is the result, as in YOLO11.
 };
@@ -52,6 +53,17 @@ bool SwapsLastTwoAxes(const Node* node) {
   return node->kind() == aten::transpose && first + second == -3 && first * second == 2;
 }
 
+// Looks through a product or a quotient with a number, and takes that number into `scale`.
+Value* Unscaled(Value* value, double& scale) {
+  const Node* node = value->node();
+  const std::optional<double> factor = NumberIn(Constant(node, 1));
+  if (!IsOneOf(node, {"aten::mul", "aten::div"}) || node->inputs().size() != 2 || !factor) {
+    return value;
+  }
+  scale *= node->kind() == aten::mul ? *factor : 1 / *factor;
+  return node->input(0);
+}
+
 std::optional<AttentionNodes> ReadFusedAttention(Node* node) {
   if (node->kind() != aten::scaled_dot_product_attention || !node->input(3)->mustBeNone() ||
       NumberIn(Constant(node, 4)) != 0 || !IsFalse(Constant(node, 5)) ||
@@ -66,12 +78,7 @@ std::optional<AttentionNodes> ReadFusedAttention(Node* node) {
 std::optional<AttentionNodes> ReadSpelledAttention(Node* softmax) {
   if (softmax->kind() != aten::softmax || !Constant(softmax, 1).isInt()) return {};
   AttentionForm form = {.softmax_axis = Constant(softmax, 1).toInt(), .keys_transposed = true};
-  Node* scores = softmax->input(0)->node();
-  const std::optional<double> factor = NumberIn(Constant(scores, 1));
-  if (IsOneOf(scores, {"aten::mul", "aten::div"}) && scores->inputs().size() == 2 && factor) {
-    form.scale = scores->kind() == aten::mul ? *factor : 1 / *factor;
-    scores = scores->input(0)->node();
-  }
+  Node* scores = Unscaled(softmax->input(0), *form.scale)->node();
   Node* weights = softmax;
   if (Node* next = OnlyUser(softmax); next != nullptr && SwapsLastTwoAxes(next)) weights = next;
   form.values_transposed = weights != softmax;
@@ -81,7 +88,10 @@ std::optional<AttentionNodes> ReadSpelledAttention(Node* softmax) {
       mix->input(values)->node()->kind() == c10::prim::Constant) {
     return {};
   }
-  return AttentionNodes{{scores->input(0), scores->input(1), mix->input(values)}, mix, form};
+  Value* queries = scores->input(0);
+  form.queries_transposed = SwapsLastTwoAxes(queries->node());
+  if (form.queries_transposed) queries = Unscaled(queries->node()->input(0), *form.scale);
+  return AttentionNodes{{queries, scores->input(1), mix->input(values)}, mix, form};
 }
 
 int64_t OffsetOf(const at::Tensor& tensor, int64_t head) {
@@ -98,7 +108,7 @@ conv::Tokens TokensOf(const at::Tensor& tensor, int64_t head) {
 }
 
 at::Tensor RunAttention(const AttentionForm& form, NodeFunction::Inputs inputs) {
-  const at::Tensor& queries = inputs[0];
+  const at::Tensor queries = form.queries_transposed ? inputs[0].mT() : inputs[0];
   const at::Tensor keys = form.keys_transposed ? inputs[1].mT() : inputs[1];
   const at::Tensor values = form.values_transposed ? inputs[2].mT() : inputs[2];
   const auto but_for = [](const at::Tensor& tensor, int axes) {
@@ -134,6 +144,20 @@ at::Tensor RunAttention(const AttentionForm& form, NodeFunction::Inputs inputs) 
   return form.values_transposed ? out.mT() : out;
 }
 
+// YOLO11 also gives the values to a convolution. Reshaped as they lie, they would be copied to
+// channels first, and then back.
+void KeepChannelsLastWhenReshaped(Value* values) {
+  for (const torch::jit::Use& use : std::vector(values->uses())) {
+    if (use.user->kind() != aten::reshape) continue;
+    const auto run = [](NodeFunction::Inputs inputs, c10::Device, const RunContext&) {
+      return std::vector{inputs[0].movedim(-1, 1).contiguous().movedim(1, -1)};
+    };
+    const torch::jit::WithInsertPoint here(use.user);
+    use.user->replaceInput(0,
+                           InsertFunction(*values->owningGraph(), {run}, std::array{values}, 1)[0]);
+  }
+}
+
 }  // namespace
 
 bool FuseAttention(const GraphPtr& graph) {
@@ -147,6 +171,7 @@ bool FuseAttention(const GraphPtr& graph) {
     };
     const torch::jit::WithInsertPoint here(found->last);
     found->last->output()->replaceAllUsesWith(InsertFunction(*graph, {run}, found->inputs, 1)[0]);
+    if (found->form.values_transposed) KeepChannelsLastWhenReshaped(found->inputs[2]);
     changed = true;
   }
   torch::jit::EliminateDeadCode(graph);

@@ -144,6 +144,21 @@ Node* FindHead(torch::jit::Graph& graph, bool end_to_end) {
   return PartsOfHead(node).empty() ? nullptr : node;
 }
 
+// An end-to-end graph ranks the anchors, and then the classes of the best. One that ignores classes
+// ranks only once.
+bool ReturnsBestOfAllClasses(torch::jit::Graph& graph) {
+  Value* rows = graph.outputs()[0];
+  const auto ranks = [](const Node* node) { return node->kind() == aten::topk; };
+  return rows->node()->kind() == aten::cat &&
+         std::ranges::count_if(Ancestry(rows).seen, ranks) == 2;
+}
+
+at::Tensor TensorOf(const std::vector<float>& values, at::IntArrayRef sizes) {
+  at::Tensor tensor = at::empty(sizes, at::kFloat);
+  std::ranges::copy(values, tensor.data_ptr<float>());
+  return tensor;
+}
+
 }  // namespace
 
 bool FuseYoloHead(const GraphPtr& graph, LayerPacker& packer, int picked_rows) {
@@ -175,7 +190,8 @@ bool FuseYoloHead(const GraphPtr& graph, LayerPacker& packer, int picked_rows) {
 
   auto head = std::make_shared<SparseHead>();
   head->gives_corners = picked_rows > 0 && !oriented;
-  head->least_anchors = std::max(picked_rows, 1);
+  const bool picks = picked_rows > 0 && parts.size() == 2 && ReturnsBestOfAllClasses(*graph);
+  head->least_anchors = picks ? 1 : std::max(picked_rows, 1);
   Branches extras;
   if (parts.size() == 3) {
     const Ancestry extra_sources(parts[2]);
@@ -193,17 +209,18 @@ bool FuseYoloHead(const GraphPtr& graph, LayerPacker& packer, int picked_rows) {
     head->levels.push_back({boxes[i].Pack(packer), scores[i].Pack(packer),
                             extras.empty() ? SparseHead::Branch{} : extras[i].Pack(packer)});
   }
-  const auto run = [head](std::span<const conv::FeatureMap> maps, kernels::Threads& threads,
-                          const RunContext& context) {
+  const auto run = [head, picks, picked_rows](std::span<const conv::FeatureMap> maps,
+                                              kernels::Threads& threads,
+                                              const RunContext& context) {
     const conv::Extent image = maps[0].extent;
     const SparseHead::Result result =
         head->Run(maps.subspan(1), image.height, context.score_floor, threads);
-    at::Tensor tensor = at::empty({maps[1].extent.batch, result.rows, result.anchors}, at::kFloat);
-    std::ranges::copy(result.values, tensor.data_ptr<float>());
-    return std::vector{tensor};
+    return std::vector{picks ? TensorOf(result.Best(picked_rows, context.score_floor),
+                                        {image.batch, picked_rows, 6})
+                             : TensorOf(result.values, {image.batch, result.rows, result.anchors})};
   };
-  head_node->output()->replaceAllUsesWith(
-      InsertFused(head_node, inputs, 1, {run, head->PackedBytes()})[0]);
+  (picks ? graph->outputs()[0] : head_node->output())
+      ->replaceAllUsesWith(InsertFused(head_node, inputs, 1, {run, head->PackedBytes()})[0]);
   torch::jit::EliminateDeadCode(graph);
   return true;
 }

@@ -169,5 +169,16 @@ TEST_P(SparseHeadTest, WhereNothingPassesOneAnchorScoresZero) {
 
 INSTANTIATE_TEST_SUITE_P(, SparseHeadTest, testing::Values(0, 2, 3));
 
+TEST(SparseHeadResultTest, BestRanksEveryClassOfEveryAnchorInEachImage) {
+  // Two images of two anchors, with two classes.
+  const SparseHead::Result result = {
+      .rows = 6, .anchors = 2, .values = {1, 5, 2, 6, 3, 7, 4, 8, 0.5, 0.75, 0.625, 0.5,  //
+                                          1, 5, 2, 6, 3, 7, 4, 8, 0.1, 0.1,  0.1,   0.25}};
+  const std::vector<float> expected = {5, 6, 7, 8, 0.75, 0, 1, 2, 3, 4, 0.625, 1,
+                                       1, 2, 3, 4, 0.5,  0, 5, 6, 7, 8, 0.25,  1,
+                                       0, 0, 0, 0, 0,    0, 0, 0, 0, 0, 0,     0};
+  EXPECT_EQ(result.Best(3, 0.25F), expected);
+}
+
 }  // namespace
 }  // namespace boxserve::fusion
