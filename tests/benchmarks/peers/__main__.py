@@ -116,7 +116,8 @@ def describe_machine() -> str:
         subprocess.check_output(["uv", "-q", "pip", "freeze", "--python", python], text=True)
         for python in (sys.executable, *(environments.python(torch=t) for t in (False, True)))
     )
-    peers = "ncnn|nncf|openvino|onnxruntime|litserve|nvidia-pytriton|torchserve|ultralytics-opencv-headless"
+    peers = "ncnn|nncf|openvino|onnxruntime|litserve|nvidia-pytriton|torchserve"
+    peers += "|ultralytics-opencv-headless"
     found = dict(re.findall(rf"^({peers})==(\S+)", frozen, re.MULTILINE))
     versions = ", ".join(map(" ".join, found.items()))
     return f"Measured on {CORES} cores of: {name} ({simd}).\nPeers: {versions}."

@@ -43,7 +43,7 @@ def _photos() -> tuple[list[Path], list[Path], list[Path]]:
 
 
 def _seeded(name: str) -> Path:
-    """With about as many boxes as a trained model finds, or the peers' NMS would decide the race."""
+    """With as few boxes as a trained model finds, or the peers' NMS would decide the race."""
 
     def write(path: Path) -> None:
         from ultralytics import YOLO

@@ -191,7 +191,7 @@ TEST_P(Int8Test, NeitherThreadsNorNeighboursNorSparsenessChangeAByte) {
     const ChannelScales scales(AnyRange(layer.shape.out_channels));
     const auto run = [&](FeatureMap in, int threads, const PixelMask* wanted) {
       ByteMap out(Map(Slide(in.extent, layer.shape.window), layer.shape.out_channels), scales);
-      convolution->Run(in, {Activation::kSilu}, out.View(), Threads(threads), wanted);
+      convolution->Run(in, {Activation::kSilu}, out.View(), Threads(threads), {.wanted = wanted});
       return out.bytes;
     };
     const std::vector<uint8_t> all = run(batch.View(), 1, nullptr);
