@@ -125,6 +125,12 @@ inline void Direct(const Task& task) {
   }
 
   Lookahead next = NextInputs(task, weights.window, task.out.extent);
+  // The epilogue's own prefetches come in bursts, which stall if they must reach main memory.
+  for (const FeatureMap* map : {&task.epilogue.residual, &task.out}) {
+    if (map->data != nullptr && map->stride == map->channels && task.chosen == nullptr) {
+      next.Add(map->Pixel(task.end), rows * map->stride);
+    }
+  }
   for (int column = task.first_column; column < task.end_column; column += weights.panel) {
     const int width = std::min(weights.panel, weights.columns - column);
     const int channels = std::min(width, task.out.channels - column);
@@ -136,13 +142,13 @@ inline void Direct(const Task& task) {
       product.start = sums;
       product.start_stride = width;
     }
-    // Enough rows to pay for the call, in the fours that the epilogue takes, still in cache.
-    constexpr int kRowsToFinish = 24;
+    // Enough to pay for the call, in the fours of rows that the epilogue takes.
+    constexpr int kVectorsToFinish = 24;
     int finished = 0;
     MultiplyPanel(product, rows, width, task.cold, next, [&](int row, int count) HWY_ATTR {
       const int ready = row + count == rows ? rows : (row + count) / kTogether * kTogether;
-      if (ready < rows && ready - finished < kRowsToFinish) return;
-      int64_t pixels[kRowsToFinish + kMostRows + kTogether];
+      if (ready < rows && (ready - finished) * width < kVectorsToFinish * kLanes) return;
+      int64_t pixels[kVectorsToFinish + kMostRows + kTogether];
       for (int r = finished; r < ready; ++r) pixels[r - finished] = task.Item(task.begin + r);
       Finish({sums + finished * width, width, pixels, ready - finished, column, channels},
              task.epilogue, task.out);

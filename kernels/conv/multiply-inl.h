@@ -145,14 +145,14 @@ class Lookahead {
     return std::exchange(run.from, run.from + floats);
   }
 
-  static constexpr int kMaxRuns = 9;
+  static constexpr int kMaxInputRows = 8;
 
  private:
   struct Run {
     const float* from;
     int64_t floats;
   };
-  Run runs_[kMaxRuns];
+  Run runs_[kMaxInputRows + 3];  // And weights, a residual and an output.
   int count_ = 0;
 };
 
@@ -166,7 +166,7 @@ inline Lookahead NextInputs(const Task& task, const Window& window, const Extent
   if (task.chosen != nullptr || in.stride != in.channels) return next;
   const Position at = Position::Of(task.end, items);
   const int64_t pixels = (task.end - task.begin) * window.x.stride;
-  const int fresh_rows = std::min({window.y.size, window.y.stride, Lookahead::kMaxRuns - 1});
+  const int fresh_rows = std::min({window.y.size, window.y.stride, Lookahead::kMaxInputRows});
   for (int row = 1; row <= fresh_rows; ++row) {
     const int y = window.y.Input(at.y, window.y.size - row);
     const int64_t first = in.extent.Index(at.image, y, at.x * window.x.stride);
