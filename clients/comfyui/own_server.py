@@ -1,53 +1,87 @@
-"""A server that the nodes start for themselves, over ComfyUI's own models folder."""
+"""A server that the nodes start for themselves, and give each checkpoint when it is first used."""
 
 from __future__ import annotations
 
+import glob
+import hashlib
+import logging
 import os
 import shutil
 import socket
 import subprocess
 import sys
 import sysconfig
-import tempfile
 import threading
 import time
 from pathlib import Path
+from typing import NamedTuple
 
+from . import checkpoints
 from .bundled import boxserve
-from .settings import ServerError
+from .settings import SETTINGS_FILE, ServerError
 
 _LOOPBACK = "127.0.0.1"
-_LOG_BYTES_SHOWN = 2000
+_LOG_CHARACTERS_SHOWN = 2000
+
+# Runs a command, and ends it once standard input closes, as it does however ComfyUI ends.
+_UNTIL_INPUT_CLOSES = 'exec 3<&0; (read -r _ <&3; kill 0) >/dev/null 2>&1 & exec "$@" </dev/null'
+
+_log = logging.getLogger("boxserve")
 
 
-def models_folder() -> Path | None:
-    try:
-        import folder_paths
-    except ImportError:
+class Programs(NamedTuple):
+    exporter: str
+    server: str
+
+
+def find_programs(named: str | None) -> Programs | None:
+    """`named` is where boxserve-models is. None if this machine cannot run a server."""
+    if sys.platform != "linux" or not checkpoints.folders():
         return None
-    return Path(folder_paths.models_dir, "ultralytics")
+    # Where pip puts programs, which is on the PATH only if the environment was activated.
+    folders = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "posix_user")]
+    path = os.pathsep.join([*folders, *os.get_exec_path()])
+    exporter = shutil.which(Path(named or "boxserve-models").expanduser(), path=path)
+    if exporter:
+        beside = str(Path(exporter).parent)
+        if server := shutil.which("boxserve", path=os.pathsep.join([beside, path])):
+            return Programs(exporter, server)
+    if named:
+        problem = "has no boxserve beside it" if exporter else "is not a program"
+        raise ServerError(
+            f"In {SETTINGS_FILE}, program is {named!r}, which {problem}. Give the path of "
+            "boxserve-models, in an environment that has boxserve[server,export]."
+        )
+    return None
 
 
-def checkpoint_names() -> list[str]:
-    folder = models_folder() or Path(os.devnull)
-    return sorted(
-        Path(parent, name).relative_to(folder).with_suffix("").as_posix()
-        for parent, _, names in os.walk(folder, followlinks=True)
-        for name in names
-        if name.endswith(".pt") and not name.startswith(".")
+def _exports_folder() -> Path:
+    """One for each ComfyUI, since two may give one name to different checkpoints."""
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    cache = Path(os.environ.get("BOXSERVE_CACHE_DIR") or caches / "boxserve")
+    _, models = checkpoints.folders()[0]
+    return cache / "comfyui" / hashlib.sha256(os.fsencode(models)).hexdigest()[:16]
+
+
+def _environment() -> dict[str, str]:
+    # Other BOXSERVE_ variables, such as a token, are meant for another server. Ultralytics sets
+    # OMP_NUM_THREADS=1 when Impact Subpack imports it.
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name in ("BOXSERVE_CACHE_DIR", "BOXSERVE_THREADS")
+        or not name.startswith(("BOXSERVE_", "OMP_NUM_THREADS"))
+    }
+
+
+def _spawn(*command: str, stderr: int | None = None) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        ["/bin/sh", "-c", _UNTIL_INPUT_CLOSES, "sh", *command],
+        stdin=subprocess.PIPE,
+        stderr=stderr,
+        env=_environment(),
+        start_new_session=True,  # Or `kill 0` would reach ComfyUI.
     )
-
-
-def find_program(named: str | None) -> str | None:
-    """`boxserve-models`, if the server is beside it. ComfyUI's scripts may not be on the PATH."""
-    if sys.platform != "linux" or models_folder() is None:
-        return None
-    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
-    program = shutil.which(named or "boxserve-models", path=path)
-    if program is None:
-        return None
-    has_server = shutil.which("boxserve", path=os.pathsep.join([str(Path(program).parent), path]))
-    return program if has_server else None
 
 
 def _free_port() -> int:
@@ -55,55 +89,75 @@ def _free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-class OwnServer:
-    """It ends when its standard input closes, which is when ComfyUI ends in any way."""
+def _run_exporter(*command: str) -> None:
+    with _spawn(*command, stderr=subprocess.PIPE) as process:
+        assert process.stderr is not None
+        printed = process.stderr.read().decode(errors="replace").strip()
+        status = process.wait()
+    if status == 0:
+        return
+    reason = printed.rpartition("boxserve-models: ")[2][-_LOG_CHARACTERS_SHOWN:]
+    reason = reason.replace("pass --trust", f"add its name to trust in {SETTINGS_FILE}")
+    raise ServerError(f"boxserve could not export the model (status {status}): {reason}")
 
+
+class OwnServer:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._url = ""
+        self._exported: set[str] = set()
 
     @property
-    def url(self) -> str | None:
-        """None unless it is running."""
-        return self._url if self._url and self._process and self._process.poll() is None else None
+    def was_started(self) -> bool:
+        return self._process is not None
 
-    def start(self, program: str) -> str:
-        """Returns its address once it answers. The first start exports every checkpoint."""
+    def export(self, programs: Programs, checkpoint: checkpoints.Checkpoint, trust: bool) -> str:
+        """Returns the name to ask for. Each version has its own, so an old one never answers."""
+        name, folder = f"{checkpoint.name}.{checkpoint.version()}", _exports_folder()
+        target = folder / f"{name}.torchscript"
         with self._lock:
-            if self.url is None:
-                self._url = ""
-                self._url = self._launch(program)
+            if name in self._exported and target.exists():
+                return name
+            if not target.exists():
+                _log.info("boxserve: exporting %r, which is done once.", checkpoint.name)
+            flags = [f"--to={folder}", f"--name={name}", *["--trust"] * trust]
+            _run_exporter(programs.exporter, "export", str(checkpoint.path.absolute()), *flags)
+            self._exported.add(name)
+            versions = f"{glob.escape(checkpoint.name)}.{'[0-9a-f]' * 8}.torchscript"
+            for earlier in set(folder.glob(versions)) - {target}:
+                earlier.unlink(missing_ok=True)
+        return name
+
+    def start(self, programs: Programs) -> str:
+        """Returns its address once it answers. One that has died is started again."""
+        with self._lock:
+            if self._process is None or self._process.poll() is not None:
+                self._launch(programs.server)
             return self._url
 
-    def _launch(self, program: str) -> str:
+    def _launch(self, server: str) -> None:
         address = f"{_LOOPBACK}:{_free_port()}"
-        flags = ["--http", address, "--grpc", f"{_LOOPBACK}:0", "--metrics", f"{_LOOPBACK}:0"]
-        command = [program, "serve", str(models_folder()), "--until-stdin-closes", *flags]
-        # The nodes' variables are for a server elsewhere, and this one would refuse them.
-        environment = {
-            k: v for k, v in os.environ.items() if k not in ("BOXSERVE_TOKEN", "BOXSERVE_URL")
-        }
-        with tempfile.TemporaryFile() as log:
-            self._process = subprocess.Popen(
-                [*command, "--load", "on-demand", "--log-level", "warning"],
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                env=environment,
-            )
-            while self._process.poll() is None:
-                if lists_models(f"http://{address}"):
-                    return f"http://{address}"
-                time.sleep(0.2)
-            log.seek(0)
-            printed = log.read()[-_LOG_BYTES_SHOWN:].decode(errors="replace")
-        raise ServerError(f"The nodes could not start boxserve:\n{printed}")
+        self._url = f"http://{address}"
+        self._process = _spawn(
+            *(server, "serve", f"--models={_exports_folder()}", "--poll-interval=500ms"),
+            *("--load=on-demand", "--device=cpu", "--log-level=warning"),
+            *(f"--http={address}", f"--grpc={_LOOPBACK}:0", "--metrics=off"),
+        )
+        while not answers(self._url):
+            if (status := self._process.poll()) is not None:
+                raise ServerError(
+                    f"The nodes started {server}, and it ended with status {status}. "
+                    "Its reason is in the terminal that runs ComfyUI."
+                )
+            time.sleep(0.1)
+        _log.info("boxserve: the nodes' own server is at %s.", self._url)
 
 
-def lists_models(url: str) -> bool:
+def answers(url: str) -> bool:
     try:
         with boxserve.Client(url, retries=0) as client:
-            return bool(client.models(timeout=1))
+            client.models(timeout=1)
     except boxserve.Error as error:
         return error.code == "UNAUTHENTICATED"
+    return True

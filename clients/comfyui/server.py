@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from . import own_server, settings
+from . import checkpoints, own_server, settings
 from .bundled import boxserve
 from .settings import SETTINGS_FILE, ServerError
 
@@ -31,9 +31,8 @@ _LIST_LIFETIME = 3.0
 
 _TLS_KEYS = {"ca", "cert", "key"}
 
-
-# How long a checkpoint that was just added may take to be exported.
-_EXPORT_SECONDS = 120
+# How long the nodes' own server may take to notice a new export.
+_NOTICE_SECONDS = 30
 
 _OWN_SERVER = own_server.OwnServer()
 
@@ -42,34 +41,34 @@ def _read_settings() -> dict[str, str]:
     return settings.read("server", url="BOXSERVE_URL", token="BOXSERVE_TOKEN")
 
 
-def _program_to_start(chosen: dict[str, str]) -> str | None:
-    """Whoever has given an address means the server there, and no other."""
+def _own_programs(chosen: dict[str, str]) -> own_server.Programs | None:
+    """None unless the nodes' own server is the one to use. An address means that server alone."""
     if chosen.get("url", DEFAULT_URL) != DEFAULT_URL or not settings.is_on(chosen, "start"):
         return None
-    return own_server.find_program(chosen.get("program"))
+    programs = own_server.find_programs(chosen.get("program"))
+    if programs and (_OWN_SERVER.was_started or not own_server.answers(DEFAULT_URL)):
+        return programs
+    return None
 
 
-def _address(chosen: dict[str, str], may_start: bool) -> str:
-    program = _program_to_start(chosen)
-    if program and _OWN_SERVER.url:
-        return _OWN_SERVER.url
-    if program and may_start and not own_server.lists_models(DEFAULT_URL):
-        return _OWN_SERVER.start(program)
-    return chosen.get("url", DEFAULT_URL)
+def _client(chosen: dict[str, str], retries: int) -> tuple[boxserve.Client, str]:
+    url = chosen.get("url", DEFAULT_URL)
+    url = url if "://" in url else f"http://{url}"
+    files = {key: SETTINGS_FILE.parent / chosen[key] for key in chosen.keys() & _TLS_KEYS}
+    try:
+        tls = boxserve.Tls(**files) if files else False
+        return boxserve.Client(url, token=chosen.get("token"), tls=tls, retries=retries), url
+    except (ValueError, OSError) as error:
+        raise ServerError(f"Check BOXSERVE_URL and {SETTINGS_FILE}: {error}") from error
 
 
 @contextlib.contextmanager
 def connect(retries: int = 2, may_start: bool = True) -> Iterator[boxserve.Client]:
     """A client for the settings as they are now, whose failures say what to do."""
     chosen = _read_settings()
-    url = _address(chosen, may_start)
-    url = url if "://" in url else f"http://{url}"
-    files = {key: SETTINGS_FILE.parent / chosen[key] for key in chosen.keys() & _TLS_KEYS}
-    try:
-        tls = boxserve.Tls(**files) if files else False
-        client = boxserve.Client(url, token=chosen.get("token"), tls=tls, retries=retries)
-    except (ValueError, OSError) as error:
-        raise ServerError(f"Check BOXSERVE_URL and {SETTINGS_FILE}: {error}") from error
+    if may_start and (programs := _own_programs(chosen)):
+        chosen = {"url": _OWN_SERVER.start(programs)}
+    client, url = _client(chosen, retries)
     try:
         with client:
             yield client
@@ -80,10 +79,12 @@ def connect(retries: int = 2, may_start: bool = True) -> Iterator[boxserve.Clien
 def _explain(error: boxserve.Error, url: str) -> str:
     if error.code == "UNAVAILABLE":
         return (
-            f"boxserve is not ready at {url}. To start it, run this in the boxserve folder "
-            "(on Windows, inside WSL2):\n"
-            "    ./run exec boxserve-models serve /path/to/ComfyUI/models/ultralytics\n"
-            f"If it runs elsewhere, put its address in {SETTINGS_FILE}.\n"
+            f"boxserve is not ready at {url}. To start it, run this where boxserve[server,export] "
+            "is installed (on Windows, inside WSL2):\n"
+            "    boxserve-models serve /path/to/ComfyUI/models/ultralytics\n"
+            f"On Linux the nodes start it themselves, once program in {SETTINGS_FILE} is the path "
+            "of boxserve-models.\n"
+            "If it runs elsewhere, put its address in that file.\n"
             f"Details: {error.message}"
         )
     if error.code == "UNAUTHENTICATED":
@@ -105,14 +106,31 @@ def _find(client: boxserve.Client, name: str, patience: float = 0) -> boxserve.M
             return client.model(name)
         if _served_as(name) in served or time.monotonic() >= deadline:
             return client.model(_served_as(name))
-        time.sleep(0.5)
+        time.sleep(0.1)
+
+
+def _checkpoint(model: str) -> checkpoints.Checkpoint:
+    found = checkpoints.by_name()
+    if checkpoint := found.get(_served_as(model)):
+        return checkpoint
+    folders = ", ".join(dict.fromkeys(str(folder) for _, folder in checkpoints.folders()))
+    problem = "No model is chosen" if model == NO_MODELS else f"There is no model {model!r}"
+    raise ServerError(
+        f"{problem}. Press R to refresh the list, then choose one. "
+        f"The .pt files in {folders} are: {', '.join(found) or 'none yet'}."
+    )
 
 
 def describe(model: str) -> boxserve.Model:
+    chosen, patience = _read_settings(), 0
+    if programs := _own_programs(chosen):
+        checkpoint = _checkpoint(model)
+        trusted = {_served_as(name.strip()) for name in chosen.get("trust", "").split(",")}
+        model = _OWN_SERVER.export(programs, checkpoint, checkpoint.name in trusted)
+        patience = _NOTICE_SECONDS
     with connect() as client:
         if model != NO_MODELS:
-            is_coming = _OWN_SERVER.url and _served_as(model) in own_server.checkpoint_names()
-            found = _find(client, model, _EXPORT_SECONDS if is_coming else 0)
+            found = _find(client, model, patience)
             if found.unloaded:  # It says what it gives only once it has been loaded.
                 client.detect(np.zeros((32, 32, 3), np.uint8), model=found.name)
             return client.model(found.name) if found.unloaded else found
@@ -124,6 +142,8 @@ def version_of(model: str | None) -> str | float:
     """Changes when the model or its settings do. NaN, which equals nothing, if it is not known."""
     with contextlib.suppress(ServerError):
         if model is not None:
+            if _own_programs(_read_settings()):
+                return _checkpoint(model).version()
             found = describe(model)
             return f"{found.model_digest} {found.generation}"
     return float("nan")
@@ -152,9 +172,8 @@ class ModelList:
     @staticmethod
     def _ask() -> list[str]:
         # A menu starts nothing, and lists what the nodes' own server would serve.
-        program = _program_to_start(_read_settings())
-        if program and (_OWN_SERVER.url or not own_server.lists_models(DEFAULT_URL)):
-            return own_server.checkpoint_names()
+        if _own_programs(_read_settings()):
+            return list(checkpoints.by_name())
         with connect(retries=0, may_start=False) as client:
             models = client.models(timeout=_LIST_TIMEOUT)
         return [model.name for model in models if model.state != "FAILED"]

@@ -2,6 +2,7 @@
 
 import configparser
 import os
+import re
 from pathlib import Path
 
 SETTINGS_FILE = Path(__file__).with_name("settings.ini")
@@ -11,16 +12,26 @@ class ServerError(RuntimeError):
     """Its text is what ComfyUI shows to the user."""
 
 
+def _unquoted(value: str) -> str:
+    """Windows' Copy as Path adds quotes, and so do people."""
+    return re.sub(r"""^(["'])(.*)\1$""", r"\2", value)
+
+
 def read(section: str, **variables: str) -> dict[str, str]:
     """The keys that are not empty. `variables` names the one that overrides each."""
-    parser = configparser.ConfigParser(interpolation=None)
+    parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=("#", ";"))
     try:
         parser.read(SETTINGS_FILE, encoding="utf-8-sig")  # Notepad may write a byte order mark.
     except (configparser.Error, UnicodeError):
         # The parser's own message quotes the line, which may be the token.
         message = f"{SETTINGS_FILE} must be UTF-8 text laid out as settings.example.ini is."
         raise ServerError(message) from None
-    settings = dict(parser[section]) if section in parser else {}
+    settings = {
+        key: _unquoted(value)
+        for name in parser.sections()
+        if name.lower() == section
+        for key, value in parser[name].items()
+    }
     for key, variable in variables.items():
         settings[key] = os.environ.get(variable) or settings.get(key, "")
     return {key: value for key, value in settings.items() if value}

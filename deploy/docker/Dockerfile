@@ -11,6 +11,8 @@ COPY . .
 
 FROM source AS server-files
 ARG FLAVOR=cpu
+# Left empty, it follows the machine's cores and memory, which a builder's limits may not show.
+ARG CMAKE_BUILD_PARALLEL_LEVEL
 # Packages and compiled objects outlast a change to the source.
 RUN --mount=type=cache,target=/root/.cache,sharing=locked \
     BOXSERVE_FLAVOR="$FLAVOR" ./run build \

@@ -273,3 +273,11 @@ def test_the_token_comes_from_the_settings_and_goes_only_to_the_server(nodes, mo
         shown.append(complaint())
     assert "settings.ini" in shown[0] and "settings.example.ini" in shown[-1]
     assert "secret" not in "".join(shown)
+
+
+def test_settings_are_read_as_people_type_them(nodes):
+    Path(nodes.__file__).with_name("settings.ini").write_text(
+        '[Server]\nURL = http://box:1  # the other one\nca = "C:\\my ca.pem"\ntoken = a#b;c"\n'
+    )
+    expected = {"url": "http://box:1", "ca": "C:\\my ca.pem", "token": 'a#b;c"'}
+    assert nodes.settings.read("server") == expected

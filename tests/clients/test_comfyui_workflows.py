@@ -44,6 +44,7 @@ def test_nodes_change_at_any_depth_and_nothing_else_does(encoding, tmp_path):
 
     expected = copy.deepcopy(PROVIDER) | {"type": NEW, "properties": {"Node name for S&R": NEW}}
     expected["inputs"] = [{"name": "model", "type": "COMBO", "widget": {"name": "model"}}]
+    expected["widgets_values"] = ["bbox/faces"]
     assert json.loads((tmp_path / "sub" / "my.v2.boxserve.json").read_bytes()) == {
         "nodes": [expected, OTHER],
         "definitions": {"subgraphs": [{"nodes": [expected]}]},
@@ -51,9 +52,36 @@ def test_nodes_change_at_any_depth_and_nothing_else_does(encoding, tmp_path):
     assert (tmp_path / "sub" / "my.v2.json").read_bytes() == original
 
 
+def test_whatever_holds_a_providers_value_gets_a_name_that_is_in_the_menu(tmp_path):
+    def workflow(kind, name, value):
+        def primitive(link, name, value):
+            outputs = [{"widget": {"name": name}, "links": [link]}]
+            return {"type": "PrimitiveNode", "outputs": outputs, "widgets_values": [value, "fixed"]}
+
+        provider = {
+            "id": 2,
+            "type": kind,
+            "inputs": [{"name": name, "link": 8}],
+            "properties": {"Node name for S&R": kind},
+            "widgets_values_named": {name: value},
+        }
+        inside = [provider, primitive(8, name, value), primitive(9, "model_name", "bbox/other.pt")]
+        shown = {"proxyWidgets": [["2", name], ["3", "model_name"]]}
+        return {
+            "nodes": [{"type": "abc", "properties": shown, "widgets_values": [value, "sam.pt"]}],
+            "definitions": {"subgraphs": [{"id": "abc", "nodes": [*inside, OTHER]}]},
+        }
+
+    (tmp_path / "w.json").write_text(json.dumps(workflow(OLD, "model_name", "segm/a\\b.pt")))
+    assert convert(tmp_path).returncode == 0
+    converted = json.loads((tmp_path / "w.boxserve.json").read_text())
+    assert converted == workflow(NEW, "model", "segm/a/b")
+
+
 def test_what_cannot_be_converted_is_named_and_the_rest_still_is(tmp_path):
     files = {
         "a-broken": "{",
+        "a-odd": json.dumps({"1": {"class_type": OLD, "inputs": None}}),
         "b-grouped": json.dumps({"extra": {"groupNodes": {"g": {"nodes": [PROVIDER]}}}}),
         "c-plain": json.dumps({"nodes": [OTHER]}),
         "d-done": json.dumps({"nodes": [PROVIDER]}),
@@ -66,7 +94,9 @@ def test_what_cannot_be_converted_is_named_and_the_rest_still_is(tmp_path):
     result = convert(tmp_path)
 
     assert result.returncode == 1
-    assert "a-broken.json" in result.stderr and "Convert to Nodes" in result.stderr
+    broken, odd, grouped = result.stderr.splitlines()
+    assert "a-broken.json" in broken and "not JSON" in broken
+    assert "not laid out" in odd and "Convert to Nodes" in grouped
     assert {path.stem for path in tmp_path.iterdir()} - set(files) == {"e-good.boxserve"}
     assert (tmp_path / "d-done.boxserve.json").read_text() == "edited since"
 

@@ -2,10 +2,9 @@
 
 import os
 import shutil
-import sys
-import tomllib
 
 import pytest
+import tomllib
 import yaml
 
 import boxserve
@@ -24,7 +23,7 @@ def workflow(name):
 
 
 def test_the_workflows_and_their_shell_are_clean_under_actionlint():
-    shellcheck = shutil.which("shellcheck", path=os.path.dirname(sys.executable))
+    shellcheck = shutil.which("shellcheck")
     assert shellcheck and WORKFLOWS
     run(tool("actionlint"), f"-shellcheck={shellcheck}", *WORKFLOWS, cwd=ROOT)
 
@@ -65,7 +64,9 @@ def test_the_images_get_the_names_that_the_chart_asks_for(tmp_path):
         built.add(words[words.index("--tag") + 1])
 
     pods = [server_pod(render({"gpu": {"enabled": on}}))["spec"] for on in (False, True)]
-    assert built == {one["image"] for pod in pods for one in pod["containers"] + pod["initContainers"]}
+    assert built == {
+        one["image"] for pod in pods for one in pod["containers"] + pod["initContainers"]
+    }
 
 
 def test_the_registry_gets_a_node_pack_that_loads_and_names_its_publisher(tmp_path):

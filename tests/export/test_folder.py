@@ -13,7 +13,7 @@ from tests.export.conftest import tree
 from tests.support import oracles
 from tests.support.models import checkpoint
 from tests.support.parity import Agreement, distinct, seeded_photos
-from tests.support.server import BINARY, Server
+from tests.support.server import BINARY, Server, wait_until
 
 
 @pytest.fixture
@@ -87,3 +87,6 @@ def test_one_command_serves_the_folder_on_the_cpu(comfyui, tmp_path, monkeypatch
     with Server(comfyui, binary=command, env=environment) as server:
         assert [model.name for model in server.client().models()] == ["bbox/face"]
         assert "face.torchscript is up to date" in server.log()
+        shutil.move(comfyui / "bbox/face.pt", comfyui / "bbox/later.pt")
+        client = server.client()
+        wait_until(lambda: [one.name for one in client.models()] == ["bbox/later"], "the new name")

@@ -62,9 +62,6 @@ def _parser() -> argparse.ArgumentParser:
         "serve", "serve a folder of checkpoints on the CPU; other flags go to `boxserve serve`"
     )
     server.add_argument("folder", type=Path, metavar="FOLDER")
-    server.add_argument(
-        "--until-stdin-closes", action="store_true", help="end with the program that started it"
-    )
     evaluation.add_arguments(command("eval", "measure a served model's mAP on a labelled dataset"))
 
     for each in (puller, exporter):
@@ -150,7 +147,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         elif arguments.command == "eval":
             evaluation.evaluate(arguments)
         else:
-            serve_folder(arguments.folder, options, others, arguments.until_stdin_closes)
+            serve_folder(arguments.folder, options, others)
     except (ExportError, OSError) as error:
         say(f"boxserve-models: {error}")
         return 1

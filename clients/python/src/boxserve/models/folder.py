@@ -61,21 +61,15 @@ def remove_stale_exports(destination: Path, current: list[Path]) -> None:
 
 
 def _start_watcher(
-    source: Path,
-    destination: Path,
-    options: Options,
-    until_stdin_closes: bool,
-    environment: dict[str, str],
+    source: Path, destination: Path, options: Options, environment: dict[str, str]
 ) -> None:
     command = [sys.executable, "-m", f"{__package__}.watcher", os.getpid(), source, destination]
-    command += ["--until-stdin-closes"] * until_stdin_closes + ["--trust"] * options.trust
+    command += ["--trust"] * options.trust
     command += ["--size", options.size] if options.size else []
     subprocess.Popen(list(map(str, command)), env=environment)
 
 
-def serve_folder(
-    source: Path, options: Options, flags: list[str], until_stdin_closes: bool = False
-) -> NoReturn:
+def serve_folder(source: Path, options: Options, flags: list[str]) -> NoReturn:
     """Exports into the cache, then becomes the server. Nothing is written under `source`."""
     path = os.pathsep.join([os.environ.get("PATH", ""), sysconfig.get_path("scripts")])
     server = shutil.which("boxserve", path=path)
@@ -90,7 +84,7 @@ def serve_folder(
     if not exported:
         raise ExportError(f"no checkpoint in {source} could be exported.")
     remove_stale_exports(destination, exported)
-    _start_watcher(source, destination, options, until_stdin_closes, environment)
+    _start_watcher(source, destination, options, environment)
 
     if not any(flag.partition("=")[0] == "--device" for flag in flags):
         flags = ["--device", "cpu", *flags]

@@ -5,10 +5,10 @@ Each export runs in a process of its own, so that PyTorch's memory is not held i
 
 import argparse
 import os
-import select
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from boxserve.models.folder import checkpoints_in, export_of, remove_stale_exports
@@ -26,7 +26,6 @@ def main() -> None:
     parser.add_argument("server", type=int)
     parser.add_argument("source", type=Path)
     parser.add_argument("destination", type=Path)
-    parser.add_argument("--until-stdin-closes", action="store_true")
     arguments, export_flags = parser.parse_known_args()
     source, destination = arguments.source, arguments.destination
     export = [sys.executable, "-m", "boxserve.models", "export", source, "--to", destination]
@@ -36,10 +35,7 @@ def main() -> None:
     # One may have been added while the others were exported.
     exported = {path: seen[path] for path in seen if export_of(path, source, destination).exists()}
     while os.getppid() == arguments.server:
-        watched = [sys.stdin] if arguments.until_stdin_closes else []
-        if select.select(watched, [], [], _POLL_SECONDS)[0] and not os.read(0, 4096):
-            os.kill(arguments.server, signal.SIGTERM)
-            return
+        time.sleep(_POLL_SECONDS)
         # A file that is still being copied is left until it has stayed the same for one poll.
         before, seen = seen, _stamps(source)
         if seen == before != exported:
