@@ -1,6 +1,7 @@
 """`./run` sets up a fresh checkout. Installers and their downloads are stand-ins."""
 
 import hashlib
+import re
 import shutil
 import signal
 import subprocess
@@ -21,7 +22,7 @@ if [ -e "$HOME/interrupt-${0##*/}" ]; then rm "$HOME/interrupt-${0##*/}"; kill -
 """
 INSTALLER = f"""#!/bin/sh
 mkdir -p "$4/bin"
-for tool in uv cmake; do
+for tool in uv cmake python; do
 cat >"$4/bin/$tool" <<'END'
 {TOOL}END
 chmod +x "$4/bin/$tool"
@@ -58,12 +59,22 @@ class Machine:
             check=False,
         )
 
+    def calls(self):
+        """The stand-ins' command lines since the last look."""
+        log = self.home / "calls"
+        text = log.read_text() if log.exists() else ""
+        log.unlink(missing_ok=True)
+        return text
+
     def installs(self):
         """The installers' calls since the last look, as "program verb"."""
-        log = self.home / "calls"
-        lines = log.read_text().splitlines() if log.exists() else []
-        log.unlink(missing_ok=True)
-        return [" ".join(line.split()[:2]) for line in lines if not line.startswith("cmake")]
+        calls = [line.split()[:2] for line in self.calls().splitlines()]
+        return [" ".join(call) for call in calls if call[0] not in ("cmake", "python")]
+
+    def add_nvidia_driver(self):
+        script = self.checkout / "run"
+        script.write_text(script.read_text().replace("/proc/driver/nvidia/version", "$HOME"))
+        del self.environment["BOXSERVE_FLAVOR"]
 
 
 @pytest.fixture
@@ -139,6 +150,74 @@ def test_resumes_after_an_interruption(machine, step, remaining):
 
     assert machine.run().stdout == "inside\n"
     assert machine.installs() == remaining
+
+
+@pytest.mark.parametrize(
+    ("command", "wanted"),
+    [
+        ("demo", False),
+        ("serve --models models", False),
+        ("build", False),
+        ("exec boxserve doctor", False),
+        ("exec boxserve-models list", False),
+        ("exec boxserve-video clip.mp4", False),
+        ("build boxserve tracker_benchmark", True),
+        ("exec python -m pytest", True),
+        ("test quick", True),
+        ("lint", True),
+        ("bench", True),
+    ],
+)
+def test_only_development_installs_test_tools_and_linters(machine, command, wanted):
+    machine.install("micromamba")
+    machine.run(*command.split())
+    calls = machine.calls()
+    assert "libtorch=" in calls
+    assert ("gtest=" in calls, "clang-tools=" in calls, "TESTS=ON" in calls) == (wanted,) * 3
+    assert ("python-development.txt" in calls) == (wanted and "uv pip" in calls)
+
+
+def test_the_test_tools_are_added_once_and_stay(machine):
+    machine.install("micromamba")
+    machine.run("demo")
+    machine.calls()
+    machine.run("lint")
+    calls = machine.calls()
+    assert "micromamba install" in calls and "TESTS=ON" in calls
+
+    for command in ("demo", "lint"):
+        machine.run(command)
+        calls = machine.calls()
+        assert "cmake --build" in calls
+        assert not re.search("micromamba|uv pip|--preset", calls)
+
+
+@pytest.mark.parametrize(
+    ("command", "variables", "flavor"),
+    [
+        ("serve", {}, "cuda"),
+        ("serve --device cpu,cuda:1", {}, "cuda"),
+        ("serve --models models --device cpu", {}, "cpu"),
+        ("serve --device=cpu", {}, "cpu"),
+        ("serve", {"BOXSERVE_DEVICE": "cpu"}, "cpu"),
+        ("serve --device cuda", {"BOXSERVE_DEVICE": "cpu"}, "cuda"),
+        ("serve --device cpu", {"BOXSERVE_FLAVOR": "cuda"}, "cuda"),
+        ("demo --device cpu", {}, "cpu"),
+        ("exec boxserve serve --device cpu", {}, "cpu"),
+        ("exec boxserve detect a.jpg --server 127.0.0.1:50051", {}, "cpu"),
+        ("exec boxserve-models serve folder", {}, "cpu"),
+        ("exec boxserve-models serve folder --device cuda", {}, "cuda"),
+        ("exec boxserve-models pull yolo11n --to models", {}, None),
+        ("build", {}, "cuda"),
+    ],
+)
+def test_beside_a_gpu_cuda_is_built_only_if_it_may_be_used(machine, command, variables, flavor):
+    machine.install("micromamba")
+    machine.add_nvidia_driver()
+    machine.run(*command.split(), **variables)
+    calls = machine.calls()
+    assert re.findall(r"--build build/(\w+)", calls) == ([flavor] if flavor else [])
+    assert ("cuda-nvcc" in calls) == (flavor == "cuda")
 
 
 def test_a_failed_install_stops_the_command(machine):

@@ -110,13 +110,16 @@ def main() -> int:
     parser.add_argument("images", nargs="*", type=Path, metavar="IMAGE", help="default: a street")
     parser.add_argument("--models", type=Path, default=ROOT / "models", metavar="DIR")
     parser.add_argument("--output", type=Path, default=ROOT / "demo-output", metavar="DIR")
+    parser.add_argument("--device", default=os.environ.get("BOXSERVE_DEVICE"), help="such as cpu")
     arguments = parser.parse_args()
     # Copied before an export limits the threads in it, and without a real server's settings.
     environment = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith("BOXSERVE_") or name == "BOXSERVE_DEVICE"
+        name: value for name, value in os.environ.items() if not name.startswith("BOXSERVE_")
     }
+    device_flag = ""
+    if arguments.device:
+        environment["BOXSERVE_DEVICE"] = arguments.device
+        device_flag = f" --device {shlex.quote(arguments.device)}"
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         images = arguments.images or [bundled_photo()]
@@ -137,7 +140,7 @@ def main() -> int:
 
     print(
         "\nThe server has stopped. To go on:\n"
-        f"  ./run serve --models {shown(arguments.models)}\n"
+        f"  ./run serve --models {shown(arguments.models)}{device_flag}\n"
         f"  ./run exec boxserve detect IMAGE --model {model} --server 127.0.0.1:50051\n"
         "  ./run exec boxserve-models list"
     )

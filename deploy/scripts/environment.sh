@@ -60,10 +60,16 @@ digest() { { echo "$envs_dir" && cat "$@"; } | sha256sum | cut -d ' ' -f 1; }
 
 is_current() { [[ -f $1 && $(<"$1") == "$2" ]]; }
 
+# Test tools and linters join the CPU environment when a command first needs them, and then stay.
+want_development_tools() { mkdir -p "$envs_dir" && : >"$envs_dir/development"; }
+
+has_development_tools() { [[ -e $envs_dir/development ]]; }
+
 install_conda_packages() {
   local flavor=$1 prefix=$envs_dir/$1
   local lists=("$specs_dir/build.txt" "$specs_dir/$flavor.txt")
   [[ $flavor != deploy ]] || lists=("$specs_dir/deploy.txt")
+  if [[ $flavor == cpu ]] && has_development_tools; then lists+=("$specs_dir/cpu-development.txt"); fi
   local stamp=$prefix/.conda-digest wanted
   wanted=$(digest "${lists[@]}")
   if is_current "$stamp" "$wanted"; then return; fi
@@ -82,19 +88,22 @@ install_conda_packages() {
   CONDA_OVERRIDE_CUDA=12.9 MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$cache_dir/mamba} \
     "$installer" "$verb" --yes --prefix "$prefix" --override-channels --channel conda-forge "${specs[@]}" >&2 ||
     die "the $flavor environment could not be installed. Run again to resume."
+  # The compiler's copy of glibc has every locale: 430 MB that no build reads.
+  rm -rf "$prefix/x86_64-conda-linux-gnu/sysroot/usr/lib64/locale"
   echo "$prefix" >"$prefix/.location"
   echo "$wanted" >"$stamp"
 }
 
 install_python_packages() {
-  local prefix=$envs_dir/cpu
+  local prefix=$envs_dir/cpu lists=("$specs_dir/python.txt")
+  if has_development_tools; then lists+=("$specs_dir/python-development.txt"); fi
   local stamp=$prefix/.python-digest wanted
-  wanted=$(digest "$specs_dir/python.txt")
+  wanted=$(digest "${lists[@]}")
   if is_current "$stamp" "$wanted"; then return; fi
 
   say "Installing the Python packages"
   UV_CACHE_DIR=${UV_CACHE_DIR:-$cache_dir/uv} "$prefix/bin/uv" pip install \
-    --python "$prefix/bin/python" --requirements "$specs_dir/python.txt" >&2 ||
+    --python "$prefix/bin/python" "${lists[@]/#/--requirements=}" >&2 ||
     die "the Python packages could not be installed. Run again to resume."
   local program
   for program in models video; do

@@ -92,7 +92,8 @@ def fingerprint(root: Path, unit: Unit) -> str:
     text = " ".join(unit.flags).replace(os.environ["CONDA_PREFIX"], "").replace(str(root), "")
     digest = hashlib.sha256(text.encode())
     settings = [root / ".clang-tidy", Path(__file__)]
-    versions = [root / "deploy/environments" / name for name in ("build.txt", "cpu.txt")]
+    lists = ("build.txt", "cpu.txt", "cpu-development.txt")
+    versions = [root / "deploy/environments" / name for name in lists]
     for path in settings + versions + project_includes(root, unit.sources):
         digest.update(path.read_bytes())
     return digest.hexdigest()

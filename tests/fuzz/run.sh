@@ -11,6 +11,7 @@ seconds=${1:-600}
 targets=("${@:2}")
 ((${#targets[@]})) || targets=(image request onnx)
 
+want_development_tools
 ensure_python
 ensure_conda fuzz
 enter_environment cpu

@@ -47,6 +47,7 @@ make_pack() {
   rm -f "$pack"
   install_host_python
   wheel=$(realpath "$host_python"/lib/python3*/site-packages/torch)
+  want_development_tools
   ensure_python
   enter_environment cpu
 
