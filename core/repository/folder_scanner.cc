@@ -69,7 +69,7 @@ Error NoSuchModel(std::string_view name, const std::vector<std::string>& names) 
       name.empty() ? "There is no model" : "There is no model " + Quoted(name);
   if (names.empty()) {
     return {Code::kNotFound,
-            "{}: the model folder is empty. `boxserve-models pull yolo11n --to DIR` fetches one.",
+            "{}: the model folder is empty. `boxserve-models pull yolox_s --to DIR` fetches one.",
             missing};
   }
   return {Code::kNotFound, "{}. {}The models are {}.", missing, DidYouMean(name, names),

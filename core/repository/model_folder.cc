@@ -140,7 +140,7 @@ std::map<std::string, ModelFiles> ScanModels(const fs::path& root,
   } catch (const fs::filesystem_error& error) {
     throw Error(Code::kNotFound,
                 "Cannot read {}: {}. Give a TorchScript or ONNX file, or a folder of them; "
-                "`boxserve-models pull yolo11n --to DIR` fetches one.",
+                "`boxserve-models pull yolox_s --to DIR` fetches one.",
                 Quoted(root.native()), error.code().message());
   }
   if (unreadable != nullptr) std::ranges::move(scan.unreadable, std::back_inserter(*unreadable));

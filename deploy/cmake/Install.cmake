@@ -54,7 +54,8 @@ include(${CMAKE_CURRENT_LIST_DIR}/ForwardingHeaders.cmake)
 install(DIRECTORY ${BOXSERVE_FORWARDING_DIR}/ DESTINATION include/boxserve COMPONENT development)
 
 configure_file(${CMAKE_CURRENT_LIST_DIR}/boxserveConfig.cmake.in boxserveConfig.cmake @ONLY)
-write_basic_package_version_file(boxserveConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+# What was written against a release builds against the later ones.
+write_basic_package_version_file(boxserveConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(FILES
   ${PROJECT_BINARY_DIR}/boxserveConfig.cmake
   ${PROJECT_BINARY_DIR}/boxserveConfigVersion.cmake

@@ -18,6 +18,7 @@ CLIENT = ROOT / "clients" / "python"
 _VERSIONS = (
     ("CMakeLists.txt", r"^project\(boxserve VERSION (\S+)"),
     ("clients/python/pyproject.toml", r'^version = "(.+)"'),
+    ("clients/python/pyproject.toml", r'"boxserve-server==(.+?)"'),
     ("clients/python/src/boxserve/__init__.py", r'^__version__ = "(.+)"'),
     ("clients/comfyui/pyproject.toml", r'^version = "(.+)"'),
     ("deploy/helm/boxserve/Chart.yaml", r"^version: (.+)"),
@@ -41,7 +42,7 @@ def _run(*command: str | Path, **variables: str) -> None:
         sys.exit(f"package: {Path(command[0]).name} failed; its output is above.")
 
 
-def build_wheel(output: Path) -> Path:
+def build_client_wheel(output: Path) -> Path:
     # From a copy, since setuptools leaves a build folder whose stale files reach later wheels.
     with tempfile.TemporaryDirectory() as scratch:
         leftovers = shutil.ignore_patterns("build", "*.egg-info", "__pycache__")
@@ -49,6 +50,17 @@ def build_wheel(output: Path) -> Path:
         shutil.copy(ROOT / "LICENSE", source)
         _run("uv", "build", "--quiet", "--wheel", "--no-create-gitignore", "-o", output, source)
     return output / f"boxserve-{version()}-py3-none-any.whl"
+
+
+def build_server_wheel(output: Path, compress: bool) -> Path:
+    import server_wheel  # It needs the environment's packages, which checking the version does not.
+
+    if not os.environ.get("BOXSERVE_SKIP_BUILD"):
+        _run(ROOT / "run", "build", BOXSERVE_FLAVOR="cpu")
+    program, environment = ROOT / "build/cpu/bin/boxserve", Path(os.environ["CONDA_PREFIX"])
+    return server_wheel.build(
+        program, environment, TOOLS / "patchelf", version(), output, compress=compress
+    )
 
 
 def build_comfyui(output: Path) -> Path:
@@ -89,11 +101,11 @@ def build_conda(output: Path) -> Path:
     return package
 
 
-BUILDERS: dict[str, Callable[[Path], Path]] = {
-    "wheel": build_wheel,
-    "comfyui": build_comfyui,
-    "chart": build_chart,
-    "conda": build_conda,
+BUILDERS: dict[str, Callable[[Path, argparse.Namespace], list[Path]]] = {
+    "wheel": lambda to, flags: [build_client_wheel(to), build_server_wheel(to, flags.compress)],
+    "comfyui": lambda to, _: [build_comfyui(to)],
+    "chart": lambda to, _: [build_chart(to)],
+    "conda": lambda to, _: [build_conda(to)],
 }
 
 
@@ -107,6 +119,12 @@ def main() -> None:
         help=f"{', '.join(BUILDERS)}; all of them if none is named",
     )
     parser.add_argument("--to", type=Path, default=ROOT / "dist", metavar="DIR")
+    parser.add_argument(
+        "--uncompressed",
+        action="store_false",
+        dest="compress",
+        help="leave the server's wheel uncompressed, which is quicker for a trial",
+    )
     arguments = parser.parse_args()
 
     release = version()
@@ -117,7 +135,7 @@ def main() -> None:
         sys.exit(f"package: cannot write to {output}: {error.strerror}.")
     for kind in arguments.kinds or BUILDERS:
         print(f"==> Packaging {kind} {release}", file=sys.stderr, flush=True)
-        print(BUILDERS[kind](output), flush=True)
+        print(*BUILDERS[kind](output, arguments), sep="\n", flush=True)
 
 
 if __name__ == "__main__":

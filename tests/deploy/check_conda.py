@@ -1,4 +1,4 @@
-"""Packages the last commit, moves its checkout away, and uses the packages as a new user would.
+"""Packages the last commit for conda, moves its checkout away, and installs it as a user would.
 
 It compiles the server again, so `./run test` leaves it out. Before a release:
 
@@ -8,7 +8,6 @@ It compiles the server again, so `./run test` leaves it out. Before a release:
 import json
 import os
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
@@ -22,10 +21,6 @@ pytestmark = pytest.mark.timeout(7200)
 
 # Hides the checkout's environment from what is installed.
 CLEAN = {"PATH": os.defpath, "PYTHONPATH": "", "CONDA_PREFIX": ""}
-DETECT = """
-import sys, boxserve
-print(boxserve.__file__, *boxserve.Client(sys.argv[1]).detect(sys.argv[2]).labels, sep="\\n")
-"""
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +29,7 @@ def folder(tmp_path_factory):
     checkout = folder / "checkout"
     run("git", "clone", ROOT, checkout)
     (checkout / ".env").symlink_to((ROOT / ".env").resolve())
-    print(run(checkout / "run", "package", "--to", folder / "dist"))
+    print(run(checkout / "run", "package", "conda", "--to", folder / "dist"))
     (checkout / ".env").unlink()
     checkout.rename(folder / "moved")
     return folder
@@ -74,17 +69,7 @@ def test_the_server_loads_nothing_from_the_checkout(server, prefix):
     assert str((ROOT / ".env").resolve()) not in maps
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_installed_client_calls_it(server, folder, tmp_path, source):
+def test_it_finds_what_is_in_a_photo(server):
     from ultralytics.utils import ASSETS
 
-    (wheel,) = (folder / "dist").glob("*.whl")
-    address = f"boxserve @ git+{(folder / 'moved').as_uri()}#subdirectory=clients/python"
-    env, python = os.environ | CLEAN, tmp_path / "bin" / "python"
-    run(sys.executable, "-m", "venv", tmp_path, env=env)
-    run(python, "-m", "pip", "install", wheel if source == "wheel" else address, env=env)
-    module, *labels = run(
-        python, "-c", DETECT, server.grpc, ASSETS / "bus.jpg", env=env, cwd="/"
-    ).splitlines()
-    assert module.startswith(str(tmp_path))
-    assert {"bus", "person"} <= set(labels)
+    assert {"bus", "person"} <= set(server.client().detect(ASSETS / "bus.jpg").labels)

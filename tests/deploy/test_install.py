@@ -25,7 +25,7 @@ def configure(prefix, folder, layer, *flags):
 
 
 def build(prefix, folder, layer):
-    result = configure(prefix, folder, layer)
+    result = configure(prefix, folder, layer, "-DWANTED_VERSION=0.1")
     assert result.returncode == 0, result.stderr
     run("cmake", "--build", folder)
     rules = (folder / "build.ninja").read_text()
@@ -55,7 +55,7 @@ def test_core_finds_what_the_installed_program_finds(prefix, models, tmp_path):
     ("layer", "flags", "message"),
     [
         ("server", [], "There is no component 'server'"),
-        ("kernels", ["-DWANTED_VERSION=0.0"], 'requested version "0.0"'),
+        ("kernels", ["-DWANTED_VERSION=0.99"], 'requested version "0.99"'),
     ],
 )
 def test_what_the_package_lacks_is_refused(prefix, tmp_path, layer, flags, message):

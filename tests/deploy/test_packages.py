@@ -1,4 +1,4 @@
-"""./run package, short of the conda package: check_conda.py builds that, by hand."""
+"""./run package, short of the wheels (test_wheels.py) and the conda package (check_conda.py)."""
 
 import json
 import os
@@ -30,7 +30,7 @@ def version():
 
 @pytest.fixture(scope="module")
 def packages(tmp_path_factory):
-    kinds = ["wheel", "comfyui", "chart"]
+    kinds = ["comfyui", "chart"]
     printed = run(ROOT / "run", "package", *kinds, "--to", tmp_path_factory.mktemp("dist"))
     return dict(zip(kinds, map(Path, printed.splitlines()), strict=True))
 
@@ -55,9 +55,6 @@ def linked_packages():
 
 def test_everything_carries_the_servers_version(packages, version, tmp_path):
     assert all(version in path.name for path in packages.values())
-    with zipfile.ZipFile(packages["wheel"]) as wheel:
-        metadata = wheel.read(f"boxserve-{version}.dist-info/METADATA").decode()
-        assert f"\nVersion: {version}\n" in metadata
     with zipfile.ZipFile(packages["comfyui"]) as nodes:
         client = nodes.read("ComfyUI-boxserve/boxserve/__init__.py").decode()
         assert f'__version__ = "{version}"' in client
@@ -84,14 +81,6 @@ def test_the_packaged_chart_holds_its_alerts_and_dashboard(packages):
     assert "BoxserveServingFromCpu" in rendered and '"panels"' in rendered
 
 
-def test_the_wheel_has_a_licence_and_pins_the_servers_pytorch(packages, version):
-    libtorch = re.search(r"libtorch=([\d.]+)", (ROOT / "deploy/environments/cpu.txt").read_text())
-    with zipfile.ZipFile(packages["wheel"]) as wheel:
-        assert b"Apache License" in wheel.read(f"boxserve-{version}.dist-info/licenses/LICENSE")
-        metadata = wheel.read(f"boxserve-{version}.dist-info/METADATA").decode()
-    assert f'Requires-Dist: torch=={libtorch[1]}.*; extra == "export"' in metadata
-
-
 @pytest.mark.parametrize("flavor", ["cpu", "cuda"])
 def test_the_recipe_builds_with_the_libraries_that_the_tests_ran_on(flavor, version, tmp_path):
     needs = recipe(flavor, version, tmp_path)["requirements"]
@@ -99,7 +88,8 @@ def test_the_recipe_builds_with_the_libraries_that_the_tests_ran_on(flavor, vers
     lists = [ROOT / f"deploy/environments/{name}.txt" for name in ("build", flavor)]
     for line in "".join(path.read_text() for path in lists).splitlines():
         name, *pin = re.split("[=<]", line)
-        if name in specs:
+        # The sysroot has only an upper bound, and the recipe takes an older one.
+        if name in specs and name != "sysroot_linux-64":
             assert re.split("[ <]+", specs[name].replace(".*", "")) == [name, *pin]
     assert linked_packages() <= set(specs)
     assert not re.search(r"gxx|gcc_|nvcc|python|pytorch|ultralytics", " ".join(needs["run"]))

@@ -10,6 +10,8 @@ _CLUSTER = "it needs a cluster with nodes"
 # Why each cannot be run, and what covers it instead.
 EXCUSED = {
     ("README.md", "./run test"): "it is the test command; tests/export/test_pull.py runs the demo",
+    ("README.md", "pip install"): f"{_INSTALLS}; see tests/deploy/check_wheels.py",
+    ("docs/exporting.md", "--torch-backend"): f"{_INSTALLS}, from PyTorch's own index",
     ("docs/performance.md", "./run bench"): "it is the benchmark, which installs its peers",
     ("docs/performance.md", "tests.benchmarks.builds"): "it needs a second build, and minutes",
     ("docs/comfyui.md", "convert_workflows.py"): "see tests/clients/test_comfyui_workflows.py",
@@ -18,7 +20,7 @@ EXCUSED = {
         "it compiles the server again; tests/deploy/test_packages.py builds the other kinds"
     ),
     ("docs/deploying.md", "micromamba create"): "it needs the conda package",
-    ("docs/deploying.md", "pip install"): f"{_INSTALLS}; see tests/clients/test_wheel.py",
+    ("docs/deploying.md", "pip install"): f"{_INSTALLS}; see tests/deploy/test_wheels.py",
     ("docs/deploying.md", "cmake --install"): "tests/deploy/test_install.py does the same",
     ("docs/deploying.md", "find_package"): "tests/deploy/test_install.py builds such a project",
     ("docs/deploying.md", "docker build"): _ENGINE,

@@ -19,6 +19,10 @@ class Entry(NamedTuple):
     # For an ONNX file that does not name its classes.
     labels: str = ""
 
+    @property
+    def is_onnx(self) -> bool:
+        return self.files[0].endswith(".onnx")
+
 
 _YOLO_SIZES = {"n": "nano", "s": "small", "m": "medium", "l": "large", "x": "extra large"}
 _ADETAILER = {
@@ -99,7 +103,8 @@ def _download(entry: Entry) -> Path:
     try:
         from huggingface_hub import hf_hub_download
     except ModuleNotFoundError as error:
-        raise ExportError(f"{error}. {INSTALL_ADVICE}.") from error
+        advice = "Add it with `pip install huggingface_hub`" if entry.is_onnx else INSTALL_ADVICE
+        raise ExportError(f"{error}. {advice}.") from error
 
     offline = _connection_error(entry)
     paths: list[Path] = []
@@ -137,14 +142,13 @@ def pull(name: str, destination: Path, options: Options) -> None:
         hint = did_you_mean(name, CATALOGUE)
         raise ExportError(f"'{name}' is not in the catalogue.{hint} See `boxserve-models list`.")
     entry, target = CATALOGUE[name], destination / f"{name}{SUFFIX}"
-    is_onnx = entry.files[0].endswith(".onnx")
-    if is_onnx and options.size:
+    if entry.is_onnx and options.size:
         raise ExportError(f"{name} is served as it is published, at its own size. Drop --size.")
     say(f"Pulling {name} from {entry.repository}. Licence: {entry.licence}")
     first = _download(entry)
     download = Download(entry.repository, revision=first.parent.name)
     say(f"Got revision {download.revision}")
-    if is_onnx:
+    if entry.is_onnx:
         _install(first, target.with_suffix(".onnx"), entry.labels)
     elif first.suffix == ".pt":
         export_ultralytics(first, target, options, download)

@@ -5,7 +5,10 @@ import sys
 from collections.abc import Iterable
 
 TRUST_ADVICE = "If you trust its author to run code on this machine, pass --trust"
-INSTALL_ADVICE = "Use `./run exec boxserve-models`, or `pip install 'boxserve[export]'`"
+INSTALL_ADVICE = (
+    "Add the exporter with `uv pip install --torch-backend cpu 'boxserve[export]'`. Plain "
+    "`pip install 'boxserve[export]'` works too, but on Linux also brings NVIDIA's libraries"
+)
 
 
 class ExportError(Exception):

@@ -80,7 +80,10 @@ def serve_folder(
     path = os.pathsep.join([os.environ.get("PATH", ""), sysconfig.get_path("scripts")])
     server = shutil.which("boxserve", path=path)
     if server is None:
-        raise ExportError("boxserve is not on the PATH. Use `./run exec boxserve-models serve`.")
+        raise ExportError(
+            "the server, boxserve, is not on the PATH. On Linux x86-64 or WSL2, install its wheel: "
+            "`pip install --find-links FOLDER_OF_WHEELS 'boxserve[server]'`."
+        )
     # Importing Ultralytics sets OMP_NUM_THREADS=1, which the server must not inherit.
     environment = dict(os.environ)
 
