@@ -30,6 +30,8 @@ REDIRECTED = {
 }
 # Only MKL's libmkl_rt opens these, and the redirection leaves it out.
 UNUSED = ("libiomp5.so", "libmkl_intel_thread.so.2", "libmkl_sequential.so.2")
+# 24 MB that is tuned for Intel's processors without AVX2. On those, MKL then takes its general code.
+BEFORE_AVX2 = ("libmkl_mc3.so.2", "libmkl_vml_mc3.so.2")
 
 METADATA = """\
 Metadata-Version: 2.4
@@ -95,7 +97,7 @@ def build(
     libraries = {
         name: file
         for name, file in libraries_of(program, environment).items()
-        if name not in (*REDIRECTED, *UNUSED)
+        if name not in (*REDIRECTED, *UNUSED, *BEFORE_AVX2)
     }
     stem = f"boxserve_server-{version}"
     with tempfile.TemporaryDirectory() as scratch:
