@@ -98,6 +98,11 @@ def _run_exporter(*command: str) -> None:
         return
     reason = printed.rpartition("boxserve-models: ")[2][-_LOG_CHARACTERS_SHOWN:]
     reason = reason.replace("pass --trust", f"add its name to trust in {SETTINGS_FILE}")
+    if "boxserve[export]" in reason:
+        reason += (
+            " Give it an environment of its own, or it replaces ComfyUI's PyTorch. Then set "
+            f"program in {SETTINGS_FILE} to the path of that environment's boxserve-models."
+        )
     raise ServerError(f"boxserve could not export the model (status {status}): {reason}")
 
 

@@ -79,8 +79,8 @@ def connect(retries: int = 2, may_start: bool = True) -> Iterator[boxserve.Clien
 def _explain(error: boxserve.Error, url: str) -> str:
     if error.code == "UNAVAILABLE":
         return (
-            f"boxserve is not ready at {url}. To start it, run this where boxserve[server,export] "
-            "is installed (on Windows, inside WSL2):\n"
+            f"boxserve is not ready at {url}. To start it, install boxserve[server,export] in an "
+            "environment other than ComfyUI's (on Windows, inside WSL2), and run:\n"
             "    boxserve-models serve /path/to/ComfyUI/models/ultralytics\n"
             f"On Linux the nodes start it themselves, once program in {SETTINGS_FILE} is the path "
             "of boxserve-models.\n"

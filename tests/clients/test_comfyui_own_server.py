@@ -12,6 +12,7 @@ import psutil
 import pytest
 import torch
 
+from boxserve.models.errors import INSTALL_ADVICE
 from tests.clients.comfy import run_node, unpack_zip
 from tests.support.data import ROOT
 from tests.support.models import checkpoint, picture, tiny_yolo
@@ -157,6 +158,14 @@ def test_a_checkpoint_that_is_missing_or_refused_says_why_and_what_to_do(comfy):
         comfy.labels("bbox/strange.pt")
     comfy.settings.write_text("[server]\ntrust = bbox/other.pt, bbox/strange.pt")
     assert comfy.labels("bbox/strange") == {"face"}
+
+
+def test_advice_to_install_the_exporter_spares_comfyuis_pytorch(comfy):
+    add(comfy.models / "bbox/m.pt", "face")
+    script = f"#!{sys.executable}\nraise SystemExit({INSTALL_ADVICE!r})"
+    (comfy.scripts / "boxserve-models").write_text(script)
+    with pytest.raises(RuntimeError, match="environment of its own, or it replaces ComfyUI's"):
+        comfy.labels("bbox/m")
 
 
 def test_what_is_meant_for_others_does_not_reach_it_and_it_is_started_again(comfy, monkeypatch):
