@@ -46,8 +46,9 @@ int Main(int argc, char** argv) {
   const std::vector<Command> commands = Commands();
   CLI::App app("Serves TorchScript and ONNX detectors over gRPC and HTTP.", "boxserve");
   app.set_version_flag("--version", "boxserve " BOXSERVE_VERSION " (" BOXSERVE_FLAVOR ")");
-  app.footer("Messages name pages of the manual, such as docs/models.md. They are in boxserve's\n"
-             "source, and pip installs them in share/doc/boxserve, beside this program's folder.");
+  app.footer(
+      "Messages name pages of the manual, such as docs/models.md. They are in boxserve's\n"
+      "source, and pip installs them in share/doc/boxserve, beside this program's folder.");
   app.require_subcommand(0, 1);
   app.get_formatter()->column_width(36);
   for (const Command& command : commands) {

@@ -20,6 +20,8 @@ from wheel.wheelfile import WheelFile
 ROOT = Path(__file__).resolve().parents[2]
 MOST_BYTES = 250_000_000
 GLIBC = re.compile(r"(ld-linux-x86-64|lib(c|m|dl|rt|pthread))\.so\.\d")
+# The second is their place before the wheel is installed, which is where auditwheel looks.
+RPATH = "$ORIGIN/../lib/boxserve:$ORIGIN/../data/lib/boxserve"
 
 # These are symbolic links, which a wheel cannot hold. Copies would not do: a second OpenMP runtime
 # starts a second pool of threads. OpenCV's BLAS becomes the part of MKL that LibTorch loads.
@@ -30,7 +32,7 @@ REDIRECTED = {
 }
 # Only MKL's libmkl_rt opens these, and the redirection leaves it out.
 UNUSED = ("libiomp5.so", "libmkl_intel_thread.so.2", "libmkl_sequential.so.2")
-# 24 MB that is tuned for Intel's processors without AVX2. On those, MKL then takes its general code.
+# 23 MB, tuned for Intel's processors without AVX2. On those, MKL then takes its general code.
 BEFORE_AVX2 = ("libmkl_mc3.so.2", "libmkl_vml_mc3.so.2")
 
 METADATA = """\
@@ -86,8 +88,9 @@ def platform_tag(binaries: list[Path], environment: Path) -> str:
         for name in needed_by(binary, environment):
             if name not in names and not GLIBC.fullmatch(name):
                 sys.exit(f"package: {binary.name} needs {name}, which the wheel would lack.")
-        command = [_binutil(environment, "objdump"), "--private-headers", binary]
-        versions += re.findall(r" GLIBC_2\.(\d+)", subprocess.check_output(command, text=True))
+        objdump = _binutil(environment, "objdump")
+        headers = subprocess.check_output([objdump, "--private-headers", binary], text=True)
+        versions += re.findall(r" GLIBC_2\.(\d+)", headers)
     return f"manylinux_2_{max(map(int, versions))}_x86_64"
 
 
@@ -111,8 +114,7 @@ def build(
             target.parent.mkdir(parents=True, exist_ok=True)
             _copy_relocated(source, target, environment, patchelf)
         # RPATH, unlike RUNPATH, wins over an LD_LIBRARY_PATH that leads to another LibTorch.
-        rpath = ["--force-rpath", "--set-rpath", "$ORIGIN/../lib/boxserve"]
-        subprocess.run([patchelf, *rpath, script], check=True)
+        subprocess.run([patchelf, "--force-rpath", "--set-rpath", RPATH, script], check=True)
         script.chmod(0o755)
 
         # The server's messages point to these pages.
