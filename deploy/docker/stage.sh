@@ -16,6 +16,14 @@ stage_server() {
   enter_environment "$flavor"
   cmake --install "$root/build/$flavor" --component server --prefix "$prefix" --strip
   python "$root/deploy/scripts/copy_libraries.py" "$CONDA_PREFIX" "$prefix"
+  # Nearly all of the debugging symbols are in these. Each may be a hard link into the environment,
+  # so it is replaced rather than changed.
+  local library
+  for library in "$prefix"/lib/lib{torch_cpu,rav1e,stdc++,grpc}.so*; do
+    [[ ! -L $library ]] || continue
+    x86_64-conda-linux-gnu-strip "$library" -o "$library.stripped"
+    mv "$library.stripped" "$library"
+  done
   install "$here/healthcheck.sh" "$prefix/bin/boxserve-healthcheck"
 }
 
