@@ -47,7 +47,7 @@ int Main(int argc, char** argv) {
   CLI::App app("Serves TorchScript and ONNX detectors over gRPC and HTTP.", "boxserve");
   app.set_version_flag("--version", "boxserve " BOXSERVE_VERSION " (" BOXSERVE_FLAVOR ")");
   app.footer(
-      "Messages name pages of the manual, such as docs/models.md. They are in boxserve's\n"
+      "Messages name pages of the manual, such as docs/models.md. They are in boxserve's "
       "source, and pip installs them in share/doc/boxserve, beside this program's folder.");
   app.require_subcommand(0, 1);
   app.get_formatter()->column_width(36);

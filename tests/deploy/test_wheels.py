@@ -148,13 +148,19 @@ def test_both_carry_the_version_and_neither_brings_pytorch(prefix):
     assert list(prefix.glob("lib/*/site-packages/torch*")) == []
 
 
-def test_it_pulls_an_onnx_model_and_says_what_an_export_needs(prefix, tmp_path):
+def test_the_readmes_second_line_gives_boxes(prefix, tmp_path):
+    (line,) = re.findall(r"^boxserve-models pull .+", (ROOT / "README.md").read_text(), re.M)
+    model = tiny_onnx(tmp_path / "published.onnx", labels=[f"class {n}" for n in range(80)])
+    Image.fromarray(picture(1, 320, 240)).save(tmp_path / "photo.jpg")
     address = "/opencv/object_detection_yolox/resolve/main/object_detection_yolox_2022nov.onnx"
-    with site({address: b"graph"}) as hub:
-        env = CLEAN | {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "hub")}
-        run(prefix / "bin/boxserve-models", "pull", "yolox_s", "--to", tmp_path, env=env)
-    assert (tmp_path / "yolox_s.onnx").read_bytes() == b"graph"
+    with site({address: model.read_bytes()}) as hub:
+        env = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "hub")}
+        env["PATH"] = f"{prefix}/bin:{os.defpath}"
+        printed = run("bash", "-c", line, env=env, cwd=tmp_path)
+    assert re.search(r"photo.jpg .*: [1-9]\d* detections by yolox_s", printed)
 
+
+def test_an_export_says_what_it_needs(prefix, tmp_path):
     export = ["export", "fasterrcnn_resnet50_fpn", "--to", tmp_path]
     refused = attempt(prefix / "bin/boxserve-models", *export, env=CLEAN)
     assert refused.returncode == 1

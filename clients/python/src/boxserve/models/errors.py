@@ -6,8 +6,9 @@ from collections.abc import Iterable
 
 TRUST_ADVICE = "If you trust its author to run code on this machine, pass --trust"
 INSTALL_ADVICE = (
-    "Add the exporter with `uv pip install --torch-backend cpu 'boxserve[export]'`. Plain "
-    "`pip install 'boxserve[export]'` works too, but on Linux also brings NVIDIA's libraries"
+    "Add the exporter with `pip install 'boxserve[export]'`. On Linux that brings gigabytes of "
+    "NVIDIA's libraries; to leave them out, use `pip install uv`, then "
+    "`python -m uv pip install --torch-backend cpu 'boxserve[export]'`"
 )
 
 
