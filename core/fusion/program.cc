@@ -1,7 +1,6 @@
 #include "core/fusion/program.h"
 
 #include <algorithm>
-#include <optional>
 #include <stdexcept>
 #include <utility>
 
@@ -29,6 +28,8 @@ Program::Place Program::Locate(Id id) const {
   return {id, offset};
 }
 
+bool Program::IsOutput(Id id) const { return std::ranges::count(outputs_, id) > 0; }
+
 bool Program::HasEpilogue(Operand operand) const {
   const Kind kind = steps_[operand.id].kind;
   return operand.only_use && (kind == Kind::kConvolve || kind == Kind::kApply);
@@ -40,6 +41,8 @@ Program::Id Program::Input(int channels) {
 
 Program::Id Program::Convolve(Id in, std::shared_ptr<const conv::Convolution> convolution) {
   const conv::ConvolutionShape shape = convolution->shape();
+  if (last_convolved_ != kNone) steps_[last_convolved_].next = convolution.get();
+  last_convolved_ = static_cast<Id>(steps_.size());
   return Append({.kind = Kind::kConvolve,
                  .channels = shape.out_channels,
                  .sources = {in},
@@ -118,39 +121,9 @@ Program::Id Program::Concatenate(std::span<const Id> parts) {
 }
 
 void Program::Output(Id id) {
-  const bool stands_alone = steps_[id].parent == kNone && steps_[id].kind != Kind::kInput &&
-                            std::ranges::count(outputs_, id) == 0;
+  const bool stands_alone =
+      steps_[id].parent == kNone && steps_[id].kind != Kind::kInput && !IsOutput(id);
   outputs_.push_back(stands_alone ? id : Copy(id));
-}
-
-// Null unless every channel is read in int8, by layers that agree on its scale, and none in fp32.
-std::shared_ptr<const conv::ChannelScales> Program::ScalesOfReaders(Id root) const {
-  std::vector<std::optional<std::pair<float, float>>> channels(steps_[root].channels);
-  for (const Step& step : steps_) {
-    if (step.kind != Kind::kConvolve) continue;
-    const Place place = Locate(step.sources[0]);
-    if (place.root != root) continue;
-    const conv::ChannelScales* scales = step.convolution->input_scales();
-    if (scales == nullptr) return nullptr;
-    for (int c = 0; c < step.convolution->shape().in_channels; ++c) {
-      const std::pair wanted = {scales->scale[c], scales->zero[c]};
-      if (channels[place.offset + c].value_or(wanted) != wanted) return nullptr;
-      channels[place.offset + c] = wanted;
-    }
-  }
-  auto scales = std::make_shared<conv::ChannelScales>();
-  for (const auto& channel : channels) {
-    if (!channel) return nullptr;
-    scales->Append(channel->first, channel->second);
-  }
-  return scales;
-}
-
-void Program::KeepBytesBetweenInt8Layers() {
-  for (Id id = 0; id < std::ssize(steps_); ++id) {
-    const bool is_own = steps_[id].kind != Kind::kInput && std::ranges::count(outputs_, id) == 0;
-    if (is_own && steps_[id].parent == kNone) steps_[id].byte_scales = ScalesOfReaders(id);
-  }
 }
 
 // Before its residual is added.
@@ -164,6 +137,12 @@ Extent Program::OwnExtentOf(const Step& step, std::span<const FeatureMap> maps) 
   }
   if (std::ranges::any_of(step.sources, [&](Id id) { return maps[id].extent != in; })) {
     throw std::invalid_argument(kMismatch);
+  }
+  if (step.coarse != kNone) {
+    const auto [batch, height, width] = maps[step.coarse].extent;
+    if (in != Extent{batch, height * step.coarse_factor, width * step.coarse_factor}) {
+      throw std::invalid_argument(kMismatch);
+    }
   }
   return out;
 }
@@ -183,12 +162,27 @@ Extent Program::ExtentOf(const Step& step, std::span<const FeatureMap> maps) {
 void Program::RunStep(const Step& step, const FeatureMap& in, const conv::Epilogue& epilogue,
                       const FeatureMap& out, kernels::Threads& threads) {
   switch (step.kind) {
-    case Kind::kConvolve: step.convolution->Run(in, epilogue, out, threads); break;
+    case Kind::kConvolve:
+      step.convolution->Run(in, epilogue, out, threads, {.next = step.next});
+      break;
     case Kind::kApply: conv::Apply(in, epilogue, out, threads); break;
     case Kind::kMaxPool: conv::MaxPool(in, step.window, out, threads); break;
     case Kind::kUpsample: conv::Upsample(in, out, threads); break;
     default: break;  // Views.
   }
+}
+
+void Program::RunWithCoarse(const Step& step, std::span<const FeatureMap> maps,
+                            const FeatureMap& out, kernels::Threads& threads) {
+  const FeatureMap& coarse = maps[step.coarse];
+  const FeatureMap& fine = maps[step.sources[0]];
+  const Arena spare(coarse.extent.pixels() * out.channels);
+  const FeatureMap sums = {spare.data(), coarse.extent, out.channels, out.channels};
+  const conv::Convolution& layer = *step.convolution;
+  const conv::Share coarse_share = {step.coarse_comes_first ? 0 : fine.channels};
+  const conv::Share fine_share = {step.coarse_comes_first ? coarse.channels : 0, &sums};
+  layer.Run(coarse, {}, sums, threads, {.share = coarse_share});
+  layer.Run(fine, {step.activation}, out, threads, {.share = fine_share, .next = step.next});
 }
 
 // As when a block adds what it has pooled from a whole map to each of its pixels.
@@ -217,7 +211,9 @@ int64_t Program::PlanArena(std::span<const FeatureMap> maps, std::span<int64_t> 
     const Step& step = steps_[id];
     last_use[Locate(id).root] = id;
     for (const Id source : step.sources) last_use[Locate(source).root] = id;
-    if (step.residual != kNone) last_use[Locate(step.residual).root] = id;
+    for (const Id other : {step.residual, step.coarse}) {
+      if (other != kNone) last_use[Locate(other).root] = id;
+    }
   }
 
   struct Block {
@@ -258,7 +254,7 @@ void Program::Run(std::span<const FeatureMap> inputs, const Allocate& allocate,
   }
   for (Id id = 0; id < count; ++id) {
     const Step& step = steps_[id];
-    if (step.kind == Kind::kInput) continue;
+    if (step.sources.empty()) continue;
     maps[id] = {nullptr, ExtentOf(step, maps), step.channels, step.channels};
   }
   for (const Id id : outputs_) maps[id].data = allocate(maps[id].extent, maps[id].channels);
@@ -278,9 +274,11 @@ void Program::Run(std::span<const FeatureMap> inputs, const Allocate& allocate,
 
   for (Id id = 0; id < count; ++id) {
     const Step& step = steps_[id];
-    if (step.kind == Kind::kInput) continue;
+    if (step.sources.empty()) continue;
     const FeatureMap residual = step.residual != kNone ? maps[step.residual] : FeatureMap{};
-    if (step.residual != kNone && residual.extent != OwnExtentOf(step, maps)) {
+    if (step.coarse != kNone) {
+      RunWithCoarse(step, maps, maps[id], threads);
+    } else if (step.residual != kNone && residual.extent != OwnExtentOf(step, maps)) {
       RunBroadcasting(step, maps, maps[id], threads);
     } else {
       RunStep(step, maps[step.sources[0]], {step.activation, residual, step.final_relu}, maps[id],

@@ -16,6 +16,12 @@ namespace boxserve::conv::HWY_NAMESPACE {
 // Into the second-level cache, which leaves the first to the multiplication.
 HWY_INLINE void PrefetchLine(const float* address) { __builtin_prefetch(address, 0, 2); }
 
+// Also takes the line from the other cores, which a store would otherwise wait for. In assembly,
+// since compilers count on it only from Broadwell on; older processors ignore it.
+HWY_INLINE void PrefetchToWrite(const void* address) {
+  asm volatile("prefetchw (%0)" ::"r"(address));
+}
+
 // Rows of sums, for channels [first, first + channels) of the listed pixels. Negative pixels are
 // skipped.
 struct Sums {
@@ -38,7 +44,8 @@ HWY_NOINLINE void FinishAs(const Sums& rows, const Epilogue& epilogue, const Fea
   const FeatureMap residual = kHasResidual ? epilogue.residual.Slice(sums.first, 0) : FeatureMap{};
   const FeatureMap target = out.Slice(sums.first, 0);
   Out* const base = static_cast<Out*>(kToBytes ? static_cast<void*>(target.bytes) : target.data);
-  const int64_t ahead = 48 * target.stride;  // Where the next task will write.
+  constexpr int kPixelsAhead = 48;  // Where the next task will be.
+  const int64_t ahead = kPixelsAhead * target.stride;
 
   for (int row = 0;;) {
     while (row < sums.rows && sums.pixels[row] < 0) ++row;
@@ -62,6 +69,7 @@ HWY_NOINLINE void FinishAs(const Sums& rows, const Epilogue& epilogue, const Fea
           BOXSERVE_FOUR(v[i] += scales.ToFloats(access.Load(residual.Bytes(pixel[i]) + c)));
         } else {
           BOXSERVE_FOUR(v[i] += access.Load(residual.Pixel(pixel[i]) + c));
+          BOXSERVE_FOUR(PrefetchLine(residual.Pixel(pixel[i] + kPixelsAhead) + c));
         }
         if (final_relu) BOXSERVE_FOUR(v[i] = Relu(v[i]));
       }
@@ -70,7 +78,7 @@ HWY_NOINLINE void FinishAs(const Sums& rows, const Epilogue& epilogue, const Fea
         BOXSERVE_FOUR(access.Store(scales.ToBytes(v[i]), base + pixel[i] * target.stride + c));
       } else {
         BOXSERVE_FOUR(access.Store(v[i], base + pixel[i] * target.stride + c));
-        BOXSERVE_FOUR(PrefetchLine(base + pixel[i] * target.stride + c + ahead));
+        BOXSERVE_FOUR(PrefetchToWrite(base + pixel[i] * target.stride + c + ahead));
       }
     });
   }
