@@ -5,7 +5,11 @@ import sys
 from collections.abc import Iterable
 
 TRUST_ADVICE = "If you trust its author to run code on this machine, pass --trust"
-INSTALL_ADVICE = "Use `./run exec boxserve-models`, or `pip install 'boxserve[export]'`"
+INSTALL_ADVICE = (
+    "Add the exporter with `pip install 'boxserve[export]'`. On Linux that brings gigabytes of "
+    "NVIDIA's libraries; to leave them out, use `pip install uv`, then "
+    "`python -m uv pip install --torch-backend cpu 'boxserve[export]'`"
+)
 
 
 class ExportError(Exception):
