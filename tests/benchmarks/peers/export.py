@@ -19,12 +19,14 @@ def main(checkpoint: Path, folder: Path) -> None:
     folder.mkdir()
     network = YOLO(checkpoint).model.float().eval()
     head = network.model[-1]
-    prefix = "one2one_" if hasattr(head, "one2one_cv2") else ""
-    branches = [getattr(head, prefix + name) for name in ("cv2", "cv3")]
-    head.branches = torch.nn.ModuleList(branches)  # Fusing drops whichever head it thinks unused.
+    # Fusing drops whichever head it thinks unused, and ncnn's converter fails on a shared module.
+    if hasattr(head, "one2one_cv2"):
+        head.cv2, head.cv3 = head.one2one_cv2, head.one2one_cv3
+        del head.one2one_cv2, head.one2one_cv3
+    head.fuse = lambda: None
     network = network.fuse().requires_grad_(False)
     head.forward = lambda levels: tuple(
-        branch[i](level) for i, level in enumerate(levels) for branch in branches
+        branch[i](level) for i, level in enumerate(levels) for branch in (head.cv2, head.cv3)
     )
     for module in network.modules():
         if isinstance(module, C2f):
