@@ -62,9 +62,10 @@ def copy_licences(files: set[Path], environment: Path, folder: Path) -> None:
         if names.isdisjoint(package["files"]):
             continue
         lines.append(f"{package['name']}\t{package['version']}\t{package.get('license', '')}\n")
-        texts = Path(package["extracted_package_dir"], "info", "licenses")
-        if os.access(texts, os.R_OK):
-            shutil.copytree(texts, folder / "licenses" / package["name"])
+        for top in ("info", "share"):
+            texts = Path(package["extracted_package_dir"], top, "licenses")
+            if os.access(texts, os.R_OK):
+                shutil.copytree(texts, folder / "licenses" / package["name"], dirs_exist_ok=True)
     (folder / "libraries.tsv").write_text("".join(lines))
 
 

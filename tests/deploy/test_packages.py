@@ -88,8 +88,7 @@ def test_the_recipe_builds_with_the_libraries_that_the_tests_ran_on(flavor, vers
     lists = [ROOT / f"deploy/environments/{name}.txt" for name in ("build", flavor)]
     for line in "".join(path.read_text() for path in lists).splitlines():
         name, *pin = re.split("[=<]", line)
-        # The sysroot has only an upper bound, and the recipe takes an older one.
-        if name in specs and name != "sysroot_linux-64":
+        if name in specs:
             assert re.split("[ <]+", specs[name].replace(".*", "")) == [name, *pin]
     assert linked_packages() <= set(specs)
     assert not re.search(r"gxx|gcc_|nvcc|python|pytorch|ultralytics", " ".join(needs["run"]))
