@@ -76,8 +76,8 @@ def stage_table(series: Series, operations: float, peak_gflops: float) -> str:
     return (
         f"### Where YOLOv8n's time goes\n\n{table(['Stage', 'Median, ms'], rows)}\n\n"
         f"Summed directly, the network is {operations / 1e9:.2f} GFLOP for the mean photo, so it "
-        f"runs at the equivalent of {gflops:.0f} GFLOP/s:\n{gflops / peak_gflops:.0%} of the "
-        f"machine's measured matrix-multiply peak of {peak_gflops:.0f} GFLOP/s."
+        f"runs at the equivalent of {gflops:.0f} GFLOP/s.\nPyTorch's best product of large "
+        f"matrices on this machine reaches {peak_gflops:.0f}."
     )
 
 
