@@ -94,25 +94,38 @@ def test_fp16_that_gives_nan_is_given_up(tmp_path, model):
         assert_reported(server, answers[0], "precision_lowered", "fp16", "NaN")
 
 
-def test_a_full_gpu_halves_the_batch_then_leaves_for_the_cpu_then_comes_back(tmp_path):
-    flags = ("--gpu-retry-interval", "200ms", *FULL_BATCHES)
+def overfill_with_a_batch_of_eight(server):
+    gpu = server.gpus[0]
+    leave_room_for(server, 3)
+    with ThreadPoolExecutor(40) as pool, gpu.holding():
+        (first,) = send_at_once(server, pool, "yolo", 1)
+        wait_until(lambda: gpu.waiting == 1, "the first lane to take one image")
+        futures = send_at_once(server, pool, "yolo", 39)
+        wait_until(lambda: gpu.waiting == 2, "the second lane to take eight")
+    answers = [future.result() for future in futures]
+    assert_cpus_boxes("yolo", [first.result()])
+    assert_cpus_boxes("yolo", answers)
+    assert {answer.execution.device for answer in [first.result(), *answers]} == {"cuda:0"}
+    assert "batch_halved on cuda:0: from 8 to 4" in server.log()
+
+
+def test_a_full_gpu_halves_the_batch(tmp_path):
+    # A retry would double the batch, and rightly halve it a second time.
+    flags = ("--gpu-retry-interval", "1h", *FULL_BATCHES)
     with SimulatedServer(folder_of(tmp_path, "yolo"), ["memory_mib=4096"], *flags) as server:
-        client, gpu = server.client(), server.gpus[0]
-        leave_room_for(server, 3)
-        with ThreadPoolExecutor(40) as pool, gpu.holding():
-            (first,) = send_at_once(server, pool, "yolo", 1)
-            wait_until(lambda: gpu.waiting == 1, "the first lane to take one image")
-            futures = send_at_once(server, pool, "yolo", 39)
-            wait_until(lambda: gpu.waiting == 2, "the second lane to take eight")
-        answers = [future.result() for future in futures]
-        assert_cpus_boxes("yolo", [first.result()])
-        assert_cpus_boxes("yolo", answers)
-        assert {answer.execution.device for answer in [first.result(), *answers]} == {"cuda:0"}
-        assert "batch_halved on cuda:0: from 8 to 4" in server.log()
+        overfill_with_a_batch_of_eight(server)
+        client = server.client()
         (replica,) = client.model("yolo").replicas
         assert replica.max_batch <= 4
         last = client.detect(images_for("yolo")[0])
         assert_reported(server, last, "batch_halved", "", "CUDA out of memory")
+
+
+def test_a_full_gpu_leaves_for_the_cpu_then_comes_back_with_its_whole_batch(tmp_path):
+    flags = ("--gpu-retry-interval", "200ms", *FULL_BATCHES)
+    with SimulatedServer(folder_of(tmp_path, "yolo"), ["memory_mib=4096"], *flags) as server:
+        client, gpu = server.client(), server.gpus[0]
+        overfill_with_a_batch_of_eight(server)
 
         gpu.taken_bytes = 4 * GIB
         answers = detect_all(client, "yolo")
