@@ -88,6 +88,8 @@ install_conda_packages() {
   CONDA_OVERRIDE_CUDA=12.9 MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$cache_dir/mamba} \
     "$installer" "$verb" --yes --prefix "$prefix" --override-channels --channel conda-forge "${specs[@]}" >&2 ||
     die "the $flavor environment could not be installed. Run again to resume."
+  # The compiler's copy of glibc has every locale: 200 MB that no build reads.
+  rm -rf "$prefix/x86_64-conda-linux-gnu/sysroot/usr/lib64/locale"
   echo "$prefix" >"$prefix/.location"
   echo "$wanted" >"$stamp"
 }

@@ -30,9 +30,6 @@ REDIRECTED = {
     "libcblas.so.3": "libmkl_intel_lp64.so.2",
     "liblapack.so.3": "libmkl_intel_lp64.so.2",
 }
-# Newer than what manylinux lets a wheel take from the system, so they go under names of their own,
-# by which auditwheel can tell that they are bundled.
-RENAMED = {"libstdc++.so.6": "libstdc++-boxserve.so.6"}
 # Only MKL's libmkl_rt opens these, and the redirection leaves it out.
 UNUSED = ("libiomp5.so", "libmkl_intel_thread.so.2", "libmkl_sequential.so.2")
 # 23 MB, tuned for Intel's processors without AVX2. On those, MKL then takes its general code.
@@ -73,15 +70,12 @@ def _copy_relocated(source: Path, target: Path, environment: Path, patchelf: Pat
     built_in = os.fsencode(environment)
     if built_in in (content := target.read_bytes()):
         target.write_bytes(content.replace(built_in, b"/dev/null".ljust(len(built_in), b"/")))
-    new_names = REDIRECTED | RENAMED
     flags = [
         word
         for name in needed_by(target, environment)
-        if name in new_names
-        for word in ("--replace-needed", name, new_names[name])
+        if name in REDIRECTED
+        for word in ("--replace-needed", name, REDIRECTED[name])
     ]
-    if target.name in RENAMED.values():
-        flags += ["--set-soname", target.name]
     if flags:
         subprocess.run([patchelf, *flags, target], check=True)
 
@@ -104,7 +98,7 @@ def build(
     program: Path, environment: Path, patchelf: Path, version: str, output: Path, *, compress: bool
 ) -> Path:
     libraries = {
-        RENAMED.get(name, name): file
+        name: file
         for name, file in libraries_of(program, environment).items()
         if name not in (*REDIRECTED, *UNUSED, *BEFORE_AVX2)
     }

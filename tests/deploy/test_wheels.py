@@ -116,7 +116,7 @@ def test_mkl_is_unchanged_and_nothing_names_the_building_machine(prefix):
 
 
 def test_every_library_comes_with_its_licence(prefix):
-    names = {f"lib/{file.name}".replace("-boxserve", "") for file in binaries(prefix)}
+    names = {f"lib/{file.name}" for file in binaries(prefix)}
     records = [json.loads(path.read_text()) for path in ENVIRONMENT.glob("conda-meta/*.json")]
     packages = {record["name"] for record in records if names.intersection(record["files"])}
     assert {"libtorch", "mkl", "libstdcxx"} <= packages
