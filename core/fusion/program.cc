@@ -84,6 +84,13 @@ Program::Id Program::Upsample(Id in, int factor) {
   return Append({.kind = Kind::kUpsample, .sources = {in}, .factor = factor});
 }
 
+Program::Id Program::Attend(Id in, const conv::PixelAttention& attention) {
+  return Append({.kind = Kind::kAttend,
+                 .channels = attention.Heads(steps_[in].channels) * attention.width,
+                 .sources = {in},
+                 .attention = attention});
+}
+
 Program::Id Program::Slice(Id in, int first, int channels) {
   return Append(
       {.kind = Kind::kSlice, .channels = channels, .sources = {in}, .parent = in, .offset = first});
@@ -168,6 +175,7 @@ void Program::RunStep(const Step& step, const FeatureMap& in, const conv::Epilog
     case Kind::kApply: conv::Apply(in, epilogue, out, threads); break;
     case Kind::kMaxPool: conv::MaxPool(in, step.window, out, threads); break;
     case Kind::kUpsample: conv::Upsample(in, out, threads); break;
+    case Kind::kAttend: conv::AttendPixels(in, step.attention, out, threads); break;
     default: break;  // Views.
   }
 }

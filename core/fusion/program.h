@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "kernels/conv/attention.h"
 #include "kernels/conv/convolution.h"
 
 namespace boxserve::fusion {
@@ -27,6 +28,7 @@ class Program {
   Id Add(Operand a, Operand b);
   Id MaxPool(Id in, const conv::Window& window);
   Id Upsample(Id in, int factor);
+  Id Attend(Id in, const conv::PixelAttention& attention);
   Id Slice(Id in, int first, int channels);
   Id Concatenate(std::span<const Id> parts);
   // Call it last. No two outputs share memory.
@@ -49,7 +51,7 @@ class Program {
  private:
   static constexpr Id kNone = -1;
 
-  enum class Kind { kInput, kConvolve, kApply, kMaxPool, kUpsample, kSlice, kConcatenate, kUnused };
+  enum class Kind { kInput, kConvolve, kApply, kMaxPool, kUpsample, kAttend, kSlice, kConcatenate, kUnused };
 
   // Step i makes map i.
   struct Step {
@@ -60,6 +62,7 @@ class Program {
     const conv::Convolution* next = nullptr;  // The one that runs after it.
     conv::Window window;
     int factor = 1;
+    conv::PixelAttention attention;
     Id coarse = kNone;  // Upsampled by `coarse_factor`, it gives the layer's other channels.
     int coarse_factor = 1;
     bool coarse_comes_first = false;

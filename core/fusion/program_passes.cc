@@ -57,9 +57,14 @@ void Program::ConvolveBeforeUpsampling() {
 }
 
 // Null unless every channel is read in int8, by layers that agree on its scale, and none in fp32.
+// Attention reads and writes floats alone.
 std::shared_ptr<const conv::ChannelScales> Program::ScalesOfReaders(Id root) const {
   std::vector<std::optional<std::pair<float, float>>> channels(steps_[root].channels);
-  for (const Step& step : steps_) {
+  for (Id id = 0; id < std::ssize(steps_); ++id) {
+    const Step& step = steps_[id];
+    if (step.kind == Kind::kAttend) {
+      if (Locate(id).root == root || Locate(step.sources[0]).root == root) return nullptr;
+    }
     if (step.kind != Kind::kConvolve) continue;
     if (step.coarse != kNone && Locate(step.coarse).root == root) return nullptr;
     const Place place = Locate(step.sources[0]);

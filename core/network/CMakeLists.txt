@@ -7,6 +7,7 @@ boxserve_layer(network
     fuse/fused_nodes.cc
     fuse/layer_packer.cc
     fuse/linear_layers.cc
+    fuse/pixel_attention.cc
     fuse/yolo_head.cc
     graph_nodes.cc
     interpreter.cc

@@ -5,6 +5,21 @@
 #include "core/network/rewrites.h"
 
 namespace boxserve {
+namespace {
+
+// Whether `node` is reshaped, split and multiplied, as the queries, keys and values of attention.
+bool FeedsAttention(const torch::jit::Node* node) {
+  for (const std::string_view kind : {"aten::view", "aten::split_with_sizes", "prim::ListUnpack"}) {
+    const auto& uses = node->output()->uses();
+    if (uses.size() != 1 || !IsOneOf(uses[0].user, {kind})) return false;
+    node = uses[0].user;
+  }
+  return std::ranges::any_of(node->outputs(), [](const torch::jit::Value* part) {
+    return part->hasUses() && part->uses()[0].user->kind() == c10::aten::matmul;
+  });
+}
+
+}  // namespace
 
 void TapDenseOutputs(GraphPtr& graph) {
   namespace jit = torch::jit;
@@ -25,7 +40,7 @@ void TapDenseOutputs(GraphPtr& graph) {
                     "prim::TupleConstruct", "_caffe2::GenerateProposals"});
   };
   for (jit::Node* node : NodesBeforeRoiAlign(*graph)) {
-    if (IsConvolution(node) && std::ranges::all_of(node->output()->uses(), ends_head)) {
+    if (IsConvolution(node) && std::ranges::all_of(node->output()->uses(), ends_head) && !FeedsAttention(node)) {
       Interpose(node->output(), kTap);
     }
   }

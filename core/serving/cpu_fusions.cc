@@ -12,9 +12,9 @@ bool Apply(Fusion fusion, const ModelSpec& spec, const GraphPtr& graph,
   switch (fusion) {
     case Fusion::kSparseHead:
       return fusion::FuseYoloHead(graph, packer, spec.most_detections.value_or(0));
+    case Fusion::kAttention: return fusion::FuseAttention(graph);
     case Fusion::kConvolutions: return fusion::FuseConvolutions(graph, packer);
     case Fusion::kLinearLayers: return fusion::FuseLinearLayers(graph, packer);
-    case Fusion::kAttention: return fusion::FuseAttention(graph);
   }
   return false;
 }

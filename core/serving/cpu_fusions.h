@@ -8,7 +8,7 @@
 namespace boxserve {
 
 // The rewrites that bring a network to our CPU kernels, in the order in which they apply.
-enum class Fusion { kSparseHead, kConvolutions, kLinearLayers, kAttention };
+enum class Fusion { kSparseHead, kAttention, kConvolutions, kLinearLayers };
 
 // `predictor` with those rewrites. Its network is the same one if they find nothing to change.
 Predictor Fused(Predictor predictor, std::span<const Fusion> fusions, fusion::LayerPacker& packer);

@@ -19,4 +19,21 @@ void Attend(const AttentionShape& shape, std::span<const AttentionHead> heads,
   });
 }
 
+void AttendPixels(const FeatureMap& in, const PixelAttention& attention, const FeatureMap& out,
+                  kernels::Threads& threads) {
+  const int pixels = in.extent.height * in.extent.width;
+  const int depth = attention.depth;
+  std::vector<AttentionHead> heads;
+  for (int64_t first = 0; first < in.extent.pixels(); first += pixels) {
+    for (int head = 0; head < attention.Heads(in.channels); ++head) {
+      const auto tokens = [&](int channel) {
+        return Tokens{in.Pixel(first) + head * attention.channels_of_head() + channel, in.stride, 1};
+      };
+      heads.push_back({tokens(0), tokens(depth), tokens(2 * depth),
+                       out.Pixel(first) + head * attention.width, out.stride});
+    }
+  }
+  Attend({pixels, pixels, depth, attention.width, attention.scale}, heads, threads);
+}
+
 }  // namespace boxserve::conv

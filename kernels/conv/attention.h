@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <span>
 
+#include "kernels/conv/feature_map.h"
 #include "kernels/threads.h"
 
 namespace boxserve::conv {
@@ -39,5 +40,20 @@ struct AttentionShape {
 // in cache, and never all exist at once.
 void Attend(const AttentionShape& shape, std::span<const AttentionHead> heads,
             kernels::Threads& threads);
+
+// Attention among the pixels of an image, as in YOLO11. A pixel's channels are, for one head after
+// another, its query, key and value.
+struct PixelAttention {
+  int depth = 0;
+  int width = 0;
+  float scale = 1;
+
+  int channels_of_head() const { return 2 * depth + width; }
+  int Heads(int in_channels) const { return in_channels / channels_of_head(); }
+};
+
+// Both maps hold floats, and `out` has `width` channels for each head.
+void AttendPixels(const FeatureMap& in, const PixelAttention& attention, const FeatureMap& out,
+                  kernels::Threads& threads);
 
 }  // namespace boxserve::conv

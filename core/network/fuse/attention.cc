@@ -5,6 +5,7 @@
 #include "core/network/function_nodes.h"
 #include "core/network/fuse/fuse.h"
 #include "core/network/fuse/fused_nodes.h"
+#include "core/network/fuse/pixel_attention.h"
 #include "core/network/graph_nodes.h"
 
 namespace boxserve::fusion {
@@ -166,13 +167,16 @@ bool FuseAttention(const GraphPtr& graph) {
     std::optional<AttentionNodes> found = ReadFusedAttention(node);
     if (!found) found = ReadSpelledAttention(node);
     if (!found) continue;
-    const auto run = [form = found->form](auto inputs, c10::Device, const RunContext&) {
+    changed = true;
+    const AttentionForm& form = found->form;
+    const bool has_channels_first = form.queries_transposed && form.values_transposed;
+    if (has_channels_first && FusePixelAttention(found->inputs, found->last->output(), *form.scale)) continue;
+    const auto run = [form](auto inputs, c10::Device, const RunContext&) {
       return std::vector{RunAttention(form, inputs)};
     };
     const torch::jit::WithInsertPoint here(found->last);
     found->last->output()->replaceAllUsesWith(InsertFunction(*graph, {run}, found->inputs, 1)[0]);
-    if (found->form.values_transposed) KeepChannelsLastWhenReshaped(found->inputs[2]);
-    changed = true;
+    if (form.values_transposed) KeepChannelsLastWhenReshaped(found->inputs[2]);
   }
   torch::jit::EliminateDeadCode(graph);
   return changed;

@@ -10,6 +10,7 @@
 #include "core/fusion/program.h"
 #include "core/network/fuse/fuse.h"
 #include "core/network/fuse/fused_nodes.h"
+#include "core/network/fuse/pixel_attention.h"
 #include "core/network/graph_nodes.h"
 
 namespace boxserve::fusion {
@@ -150,6 +151,7 @@ class Fuser {
 
   // Each of these adds nodes to the region's program, and returns how many.
   int Absorb(Node* node) {
+    if (const auto attention = ReadPixelAttention(node)) return AbsorbAttention(node, *attention);
     if (node->inputs().empty() || node->outputs().size() != 1) return 0;
     if (node->kind() == prim::ListConstruct) return AbsorbConcatenation(node);
     Program& program = *region_.program;
@@ -180,6 +182,20 @@ class Fuser {
       return AbsorbSplit(node);
     }
     Define(node->output(), id, channels);
+    return 1;
+  }
+
+  int AbsorbAttention(Node* node, const conv::PixelAttention& attention) {
+    Program& program = *region_.program;
+    const int heads = attention.Heads(Channels(node->input(0)));
+    const Program::Id in = Id(node->input(0));
+    std::vector<Program::Id> values;
+    for (int head = 1; head <= heads; ++head) {
+      const int end = head * attention.channels_of_head();
+      values.push_back(program.Slice(in, end - attention.width, attention.width));
+    }
+    Define(node->output(0), program.Attend(in, attention), heads * attention.width);
+    Define(node->output(1), program.Concatenate(values), heads * attention.width);
     return 1;
   }
 

@@ -30,15 +30,18 @@ std::vector<at::Tensor> RunFused(const Body& body, NodeFunction::Inputs inputs,
     TORCH_CHECK(input.dim() == 4 && input.is_cpu() && input.scalar_type() == at::kFloat,
                 "a fused layer takes fp32 [N, C, H, W] on the CPU, and got ", input.toString(),
                 input.sizes());
-    dense.push_back(input.contiguous(at::MemoryFormat::ChannelsLast));
-    const auto size = [&](int axis) { return static_cast<int>(input.size(axis)); };
-    maps.push_back({dense.back().data_ptr<float>(), {size(0), size(2), size(3)}, size(1), size(1)});
+    maps.push_back(MapOf(dense.emplace_back(input.contiguous(at::MemoryFormat::ChannelsLast))));
   }
   TorchThreads threads;
   return body.run(maps, threads, context);
 }
 
 }  // namespace
+
+conv::FeatureMap MapOf(const at::Tensor& tensor) {
+  const auto size = [&](int axis) { return static_cast<int>(tensor.size(axis)); };
+  return {tensor.data_ptr<float>(), {size(0), size(2), size(3)}, size(1), size(1)};
+}
 
 int TorchThreads::thread_count() const { return at::get_num_threads(); }
 

@@ -35,6 +35,9 @@ struct ConvolutionNode {
 
 std::optional<conv::Activation> ReadActivation(const torch::jit::Node* node);
 
+// A view of fp32 [N, C, H, W] that is dense and channels-last.
+conv::FeatureMap MapOf(const at::Tensor& tensor);
+
 // The threads that at::parallel_for would use.
 class TorchThreads final : public kernels::Threads {
  public:
