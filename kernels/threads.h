@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <utility>
 #include <vector>
 
 namespace boxserve::kernels {
@@ -23,20 +24,26 @@ class Threads {
 
   // ParallelFor, balanced. Each thread works through its own run of tasks, so that it meets the
   // same part of the image in its cache from layer to layer, and then helps those that are behind.
-  void ForEachTask(int64_t tasks, const std::function<void(int64_t task)>& body) {
+  // It allocates nothing, since a network calls it for each of its layers.
+  template <typename Body>
+  void ForEachTask(int64_t tasks, const Body& body) {
     const int count = tasks > 1 ? thread_count() : 1;
     if (count <= 1) {
       for (int64_t task = 0; task < tasks; ++task) body(task);
       return;
     }
-    std::vector<TaskRun> runs(count);
+    thread_local std::vector<TaskRun> spare;
+    std::vector<TaskRun> runs = std::exchange(spare, {});  // `body` may call this too.
+    if (std::ssize(runs) < count) runs = std::vector<TaskRun>(count);
     for (int i = 0; i < count; ++i) {
       runs[i].next = tasks * i / count;
       runs[i].end = tasks * (i + 1) / count;
     }
-    ParallelFor(count, 1, [&](int64_t own, int64_t /*end*/) {
+    const auto work = [&](int64_t own, int64_t /*end*/) {
       for (int i = 0; i < count; ++i) runs[(own + i) % count].Finish(body);
-    });
+    };
+    ParallelFor(count, 1, std::cref(work));
+    spare = std::move(runs);
   }
 
  private:
@@ -46,7 +53,8 @@ class Threads {
 
     // Claims a quarter of what is left at a time. Each claim waits for the thread's earlier stores
     // to finish, which small tasks would feel.
-    void Finish(const std::function<void(int64_t task)>& body) {
+    template <typename Body>
+    void Finish(const Body& body) {
       for (int64_t left = 0; (left = end - next.load(std::memory_order_relaxed)) > 0;) {
         const int64_t count = (left + 3) / 4;
         const int64_t first = next.fetch_add(count, std::memory_order_relaxed);

@@ -64,7 +64,8 @@ inline void GatherWindows(const Task& task, float* to, int64_t to_stride) {
 }
 
 // Lays out, for each of the task's pixels, the row of `share.start` that it lies over.
-inline void GatherStarts(const Task& task, int column, int channels, int width, float* to) {
+inline void GatherStarts(const Task& task, int column, int width, float* to) {
+  const int channels = std::min(width, task.out.channels - column);
   const FeatureMap start = task.share.start->Slice(column, channels);
   const Extent out = task.out.extent;
   const int factor = out.width / start.extent.width;
@@ -133,12 +134,11 @@ inline void Direct(const Task& task) {
   }
   for (int column = task.first_column; column < task.end_column; column += weights.panel) {
     const int width = std::min(weights.panel, weights.columns - column);
-    const int channels = std::min(width, task.out.channels - column);
     product.weights = weights.Panel(0, column) + int64_t{task.share.first_channel} * width;
     product.start = weights.bias.data() + column;
     product.sum_stride = width;
     if (task.share.start != nullptr) {
-      GatherStarts(task, column, channels, width, sums);
+      GatherStarts(task, column, width, sums);
       product.start = sums;
       product.start_stride = width;
     }
@@ -148,10 +148,7 @@ inline void Direct(const Task& task) {
     MultiplyPanel(product, rows, width, task.cold, next, [&](int row, int count) HWY_ATTR {
       const int ready = row + count == rows ? rows : (row + count) / kTogether * kTogether;
       if (ready < rows && (ready - finished) * width < kVectorsToFinish * kLanes) return;
-      int64_t pixels[kVectorsToFinish + kMostRows + kTogether];
-      for (int r = finished; r < ready; ++r) pixels[r - finished] = task.Item(task.begin + r);
-      Finish({sums + finished * width, width, pixels, ready - finished, column, channels},
-             task.epilogue, task.out);
+      FinishItems(task, task.begin + finished, task.begin + ready, sums + finished * width, column, width);
       finished = ready;
     });
   }
@@ -236,14 +233,12 @@ inline void Depthwise(const Task& task) {
   for (int64_t first = task.begin; first < task.end; first += kTogether) {
     const int count = static_cast<int>(std::min<int64_t>(kTogether, task.end - first));
     Position at[kTogether];
-    int64_t pixels[kTogether];
     for (int i = 0; i < count; ++i, next.Advance(task.out.extent)) {
-      pixels[i] = task.Item(first + i);
-      at[i] = task.chosen != nullptr ? Position::Of(pixels[i], task.out.extent) : next;
+      at[i] = task.chosen != nullptr ? Position::Of(task.Item(first + i), task.out.extent) : next;
     }
     std::fill(at + count, at + kTogether, at[0]);
     if (!SumDepthwiseInside(task, at[0], sums)) SumDepthwise(task, at, sums);
-    Finish({sums, columns, pixels, count, 0, task.in.channels}, task.epilogue, task.out);
+    FinishItems(task, first, first + count, sums, 0, columns);
   }
 }
 

@@ -267,11 +267,10 @@ class Band {
 
 template <typename Dot>
 void MultiplyInt8(const Task& task, const Windows& windows, int64_t begin, int rows) {
-  constexpr int kRowsAtOnce =
-      48;  // Their sums stay in the first-level cache until they are finished.
+  // Their sums stay in the first-level cache until they are finished.
+  constexpr int kRowsAtOnce = 48;
   const PackedWeights& weights = task.weights;
   float* const sums = Scratch(int64_t{kRowsAtOnce} * weights.panel);
-  int64_t pixels[kRowsAtOnce];
   for (int column = task.first_column; column < task.end_column; column += weights.panel) {
     const int width = std::min(weights.panel, weights.columns - column);
     auto block = width == kLanes ? MultiplyInt8Block<Dot, 1> : MultiplyInt8Block<Dot, 2>;
@@ -283,9 +282,7 @@ void MultiplyInt8(const Task& task, const Windows& windows, int64_t begin, int r
       for (int row = 0; row < count; row += kInt8Rows) {
         block(windows, first + row, weights, column, sums + row * width);
       }
-      for (int row = 0; row < count; ++row) pixels[row] = task.Item(begin + first + row);
-      Finish({sums, width, pixels, count, column, std::min(width, task.out.channels - column)},
-             task.epilogue, task.out);
+      FinishItems(task, begin + first, begin + first + count, sums, column, width);
     }
   }
 }

@@ -21,13 +21,12 @@ HWY_INLINE void FinishEach(int64_t begin, int64_t end, const Epilogue& epilogue,
   float* const rows = Scratch(int64_t{kTogether} * out.channels);
   for (int64_t first = begin; first < end; first += kTogether) {
     const int count = static_cast<int>(std::min<int64_t>(kTogether, end - first));
-    const int64_t pixels[kTogether] = {first, first + 1, first + 2, first + 3};
     for (int i = 0; i < count; ++i) {
       float* const row = rows + i * out.channels;
       const float* found = values(first + i, row);
       if (found != row) CopyChannels(found, out.channels, row);
     }
-    Finish({rows, out.channels, pixels, count, 0, out.channels}, epilogue, out);
+    Finish({rows, out.channels, 0, out.channels, first, count}, epilogue, out);
   }
 }
 

@@ -93,6 +93,13 @@ struct Task {
   std::span<const float> to_prefetch;  // As far as there is time.
 
   int64_t Item(int64_t i) const { return chosen != nullptr ? chosen[i] : i; }
+
+  // How many of the items [from, to) follow each other in the map, from the first on.
+  int Neighbours(int64_t from, int64_t to) const {
+    int64_t i = chosen != nullptr ? from + 1 : to;
+    while (i < to && chosen[i] == chosen[i - 1] + 1) ++i;
+    return static_cast<int>(i - from);
+  }
 };
 
 struct Simd {

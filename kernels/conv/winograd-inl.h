@@ -104,6 +104,8 @@ HWY_NOINLINE void TransformPatch(const Task& task, Position tile, float* to,
     const auto pixel = [=](int y, int x, int c) {
       const float* row = first + y * down + c;
       Conceal(row);
+      // The next patch, since at stride 2 a task has more inputs than its products can prefetch.
+      if (kPatch == PatchSide(2)) PrefetchLine(row + (x + kPatch - 1) * across);
       return row + x * across;
     };
     return TransformPixels<kPatch>(pixel, in.channels, to, matrix_stride);
@@ -225,16 +227,9 @@ HWY_NOINLINE void WinogradOver(const Task& task) {
     const Position tile = positions[row];
     const int top = tile.y * kTile;
     const int left = tile.x * kTile;
-    const int64_t first = out.Index(tile.image, top, left);
-    int64_t pixels[kTile * kTile];
-    HWY_UNROLL(16)
-    for (int i = 0; i < kTile * kTile; ++i) pixels[i] = first + i / kTile * out.width + i % kTile;
-    const bool overhangs = top + kTile > out.height || left + kTile > out.width;
-    for (int i = 0; overhangs && i < kTile * kTile; ++i) {
-      if (!out.Contains(top + i / kTile, left + i % kTile)) pixels[i] = -1;
-    }
-    Finish({sums, columns, pixels, kTile * kTile, task.first_column, channels}, task.epilogue,
-           task.out);
+    Finish({sums, columns, task.first_column, channels, out.Index(tile.image, top, left),
+            std::min(kTile, out.width - left), std::min(kTile, out.height - top), kTile * columns},
+           task.epilogue, task.out);
   }
 }
 
