@@ -51,7 +51,17 @@ class Program {
  private:
   static constexpr Id kNone = -1;
 
-  enum class Kind { kInput, kConvolve, kApply, kMaxPool, kUpsample, kAttend, kSlice, kConcatenate, kUnused };
+  enum class Kind {
+    kInput,
+    kConvolve,
+    kApply,
+    kMaxPool,
+    kUpsample,
+    kAttend,
+    kSlice,
+    kConcatenate,
+    kUnused
+  };
 
   // Step i makes map i.
   struct Step {

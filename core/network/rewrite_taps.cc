@@ -40,7 +40,8 @@ void TapDenseOutputs(GraphPtr& graph) {
                     "prim::TupleConstruct", "_caffe2::GenerateProposals"});
   };
   for (jit::Node* node : NodesBeforeRoiAlign(*graph)) {
-    if (IsConvolution(node) && std::ranges::all_of(node->output()->uses(), ends_head) && !FeedsAttention(node)) {
+    if (IsConvolution(node) && std::ranges::all_of(node->output()->uses(), ends_head) &&
+        !FeedsAttention(node)) {
       Interpose(node->output(), kTap);
     }
   }

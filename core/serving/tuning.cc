@@ -178,8 +178,8 @@ Tuned Tune(const std::string& name, const Source& source, std::shared_ptr<const 
   fusion::LayerPacker packer;
   for (const auto& [fusion, title] : {std::pair(Fusion::kSparseHead, "sparse YOLO head"),
                                       std::pair(Fusion::kAttention, "fused attention"),
-std::pair(Fusion::kConvolutions, "fused convolutions"),
-std::pair(Fusion::kLinearLayers, "packed linear layers")}) {
+                                      std::pair(Fusion::kConvolutions, "fused convolutions"),
+                                      std::pair(Fusion::kLinearLayers, "packed linear layers")}) {
     // After its own NMS, a model leaves the probe no boxes to check a sparse head by.
     if (fusion == Fusion::kSparseHead && source.facts.calls_nms) continue;
     const bool kept = tuner.Try(title, [&](Predictor& predictor) {

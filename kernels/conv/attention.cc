@@ -27,7 +27,8 @@ void AttendPixels(const FeatureMap& in, const PixelAttention& attention, const F
   for (int64_t first = 0; first < in.extent.pixels(); first += pixels) {
     for (int head = 0; head < attention.Heads(in.channels); ++head) {
       const auto tokens = [&](int channel) {
-        return Tokens{in.Pixel(first) + head * attention.channels_of_head() + channel, in.stride, 1};
+        return Tokens{in.Pixel(first) + head * attention.channels_of_head() + channel, in.stride,
+                      1};
       };
       heads.push_back({tokens(0), tokens(depth), tokens(2 * depth),
                        out.Pixel(first) + head * attention.width, out.stride});

@@ -7,12 +7,9 @@
 namespace boxserve::conv {
 namespace {
 
-using winograd::kMatrices;
-using winograd::kTile;
+using Shares = std::array<double, 3>;  // Of three taps in one point.
+using TapsToPoints = std::array<Shares, winograd::Points(winograd::kTileWidth)>;
 
-using TapsToPoints = std::array<std::array<double, 3>, winograd::kPoints>;
-
-// What three taps contribute at each of the six points.
 constexpr TapsToPoints kAtStrideOne = [] {
   constexpr double a = winograd::kA;
   constexpr double b = winograd::kB;
@@ -27,22 +24,29 @@ constexpr TapsToPoints kAtStrideOne = [] {
 }();
 
 // The last tap is the second of the outer two, and the middle one stands alone.
-constexpr TapsToPoints kAtStrideTwo = [] {
+constexpr TapsToPoints kAcrossAtStrideTwo = [] {
   TapsToPoints points = kAtStrideOne;
   for (auto& taps : points) taps = {taps[0], 0, taps[1]};
   points.back() = {0, 1, 0};
   return points;
 }();
 
+constexpr std::array<Shares, 4> kDownAtStrideTwo = {{{1, 0, 0}, {1, 0, 1}, {0, 0, 1}, {0, 1, 0}}};
+
+int WinogradMatrices(int stride) {
+  return winograd::Points(winograd::TileHeight(stride)) * winograd::Points(winograd::kTileWidth);
+}
+
 // Column by column, as the inputs' transform leaves them.
-void TransformFilter(const float* filter, const TapsToPoints& points, float* to,
-                     int64_t matrix_stride) {
-  for (const auto& gx : points) {
+void TransformFilter(const float* filter, int stride, float* to, int64_t matrix_stride) {
+  using Points = std::span<const Shares>;
+  const Points down = stride == 1 ? Points(kAtStrideOne) : Points(kDownAtStrideTwo);
+  for (const Shares& gx : stride == 1 ? kAtStrideOne : kAcrossAtStrideTwo) {
     std::array<double, 3> rows;
     for (int y = 0; y < 3; ++y) {
       rows[y] = gx[0] * filter[3 * y] + gx[1] * filter[3 * y + 1] + gx[2] * filter[3 * y + 2];
     }
-    for (const auto& gy : points) {
+    for (const Shares& gy : down) {
       *to = static_cast<float>(gy[0] * rows[0] + gy[1] * rows[1] + gy[2] * rows[2]);
       to += matrix_stride;
     }
@@ -53,27 +57,28 @@ void PackValues(const ConvolutionShape& shape, const float* from, bool for_winog
                 PackedWeights& packed) {
   const int taps = shape.window.taps();
   const int inputs = shape.in_channels / shape.groups;
-  const TapsToPoints& points = shape.window.x.stride == 1 ? kAtStrideOne : kAtStrideTwo;
+  const int stride = shape.window.x.stride;
+  const int matrices = for_winograd ? WinogradMatrices(stride) : 1;
   const int64_t matrix = int64_t{packed.depth} * packed.columns;
-  float* const values = packed.values.Zeroed(for_winograd ? kMatrices * matrix : matrix);
+  float* const values = packed.values.Zeroed(matrices * matrix);
   for (int first = 0; first < shape.out_channels; first += packed.panel) {
     const int width = std::min(packed.panel, packed.columns - first);
     const int outputs = std::min(width, shape.out_channels - first);
     for (int input = 0; input < inputs; ++input) {
       float* row = values + int64_t{first} * packed.depth + int64_t{input} * width;
-      // Staged, since 36 streams a power of two apart would evict each other.
-      float* staged = for_winograd ? Scratch(int64_t{kMatrices} * outputs) : nullptr;
+      // Staged, since dozens of streams a power of two apart would evict each other.
+      float* staged = for_winograd ? Scratch(int64_t{matrices} * outputs) : nullptr;
       for (int output = 0; output < outputs; ++output) {
         const float* filter = from + (int64_t{first + output} * inputs + input) * taps;
         if (for_winograd) {
-          TransformFilter(filter, points, staged + output, outputs);
+          TransformFilter(filter, stride, staged + output, outputs);
           continue;
         }
         for (int tap = 0; tap < taps; ++tap) {
           row[int64_t{tap} * inputs * width + output] = filter[tap];
         }
       }
-      for (int point = 0; for_winograd && point < kMatrices; ++point) {
+      for (int point = 0; for_winograd && point < matrices; ++point) {
         std::copy_n(staged + point * outputs, outputs, row + point * matrix);
       }
     }
@@ -98,11 +103,8 @@ Algorithm Convolution::Choose(const ConvolutionShape& shape) {
   const auto fits = [&](const Axis& axis) {
     return axis.size == 3 && axis.stride == stride && stride <= 2 && axis.dilation == 1;
   };
-  // With fewer channels the transforms cost more than they save. The widest layers of stride 2 give
-  // the smallest maps, which are summed directly anyway.
-  const bool pays = stride == 1 ? shape.in_channels >= 8
-                                : shape.in_channels >= 32 &&
-                                      int64_t{shape.in_channels} * shape.out_channels <= 100'000;
+  // With fewer channels the transforms cost more than they save.
+  const bool pays = shape.in_channels >= (stride == 1 ? 8 : 32);
   return fits(shape.window.y) && fits(shape.window.x) && pays ? Algorithm::kWinograd
                                                               : Algorithm::kDirect;
 }
@@ -121,33 +123,24 @@ Convolution::Convolution(const ConvolutionShape& shape, const float* weights, co
   weights_.zeros.Zeroed(std::max(shape.in_channels, weights_.columns));
   weights_.bias.Zeroed(weights_.columns);
   if (bias != nullptr) std::copy_n(bias, shape.out_channels, weights_.bias.data());
-  if (for_winograd && shape.window.x.stride == 2) {
-    direct_ = std::make_unique<Convolution>(shape, weights, bias, Algorithm::kDirect);
-  }
 }
 
-int64_t Convolution::bytes() const {
-  return weights_.values.size() * int64_t{sizeof(float)} + (direct_ ? direct_->bytes() : 0);
-}
-
-// Few tiles cannot pay for reading four times the weights. One image decides, whatever its batch.
-bool Convolution::PrefersDirect(const Extent& out) const {
-  constexpr int64_t kFewestTiles = 40;
-  return direct_ && winograd::Tiles({1, out.height, out.width}).pixels() < kFewestTiles;
-}
+int64_t Convolution::bytes() const { return weights_.values.size() * int64_t{sizeof(float)}; }
 
 Extent Convolution::Items(const Extent& out) const {
-  return algorithm_ == Algorithm::kWinograd ? winograd::Tiles(out) : out;
+  return algorithm_ == Algorithm::kWinograd ? winograd::Tiles(out, shape_.window.x.stride) : out;
 }
 
 std::vector<int64_t> Convolution::ChooseItems(const Extent& out, const PixelMask& wanted) const {
   const Extent items = Items(out);
-  const int side = algorithm_ == Algorithm::kWinograd ? kTile : 1;
+  const bool tiled = algorithm_ == Algorithm::kWinograd;
+  const int height = tiled ? winograd::TileHeight(shape_.window.x.stride) : 1;
+  const int width = tiled ? winograd::kTileWidth : 1;
   PixelMask flags(items.pixels());
   for (int64_t pixel = 0; pixel < out.pixels(); ++pixel) {
     if (wanted[pixel] == 0) continue;
     const Position at = Position::Of(pixel, out);
-    flags[items.Index(at.image, at.y / side, at.x / side)] = 1;
+    flags[items.Index(at.image, at.y / height, at.x / width)] = 1;
   }
   std::vector<int64_t> chosen;
   for (int64_t item = 0; item < items.pixels(); ++item) {
@@ -158,7 +151,6 @@ std::vector<int64_t> Convolution::ChooseItems(const Extent& out, const PixelMask
 
 PixelMask Convolution::Needs(const Extent& in, const PixelMask& wanted) const {
   const Extent out = shape_.window.Output(in);
-  if (PrefersDirect(out)) return direct_->Needs(in, wanted);
   const Window reach =
       algorithm_ == Algorithm::kWinograd ? winograd::Reach(shape_.window) : shape_.window;
   PixelMask needed(in.pixels());
@@ -189,8 +181,8 @@ int64_t Convolution::MaxItemsPerTask(const Extent& out) const {
   constexpr int64_t kSmallTiles = 12;
   const bool streams = Streams();
   if (algorithm_ == Algorithm::kWinograd) {
-    // At stride 2 a tile has over twice the inputs.
-    return streams ? winograd::kMostTiles / shape_.window.x.stride : kSmallTiles;
+    // At stride 2 a tile has more inputs.
+    return (streams ? winograd::kMostTiles : kSmallTiles) / shape_.window.x.stride;
   }
   if (!IsInt8()) return streams ? kLargePixels : kSmallPixels;
   // A band also holds the rows above and below, which a task of few rows would spend its time on.
@@ -209,17 +201,14 @@ auto Convolution::Kernel() const {
   return simd_.direct;
 }
 
-// A layer with two sets of weights does not know yet which it will read.
 std::span<const float> Convolution::WeightsToPrefetch() const {
   constexpr int64_t kMostFloats = 600'000;
-  if (direct_) return {};
   return {weights_.values.data(),
           static_cast<size_t>(std::min(weights_.values.size(), kMostFloats))};
 }
 
 void Convolution::Run(const FeatureMap& in, const Epilogue& epilogue, const FeatureMap& out,
                       kernels::Threads& threads, const RunOptions& options) const {
-  if (PrefersDirect(out.extent)) return direct_->Run(in, epilogue, out, threads, options);
   const PixelMask* const wanted = options.wanted;
   std::vector<int64_t> chosen;
   if (wanted != nullptr) chosen = ChooseItems(out.extent, *wanted);

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <vector>
 
@@ -85,7 +84,6 @@ class Convolution {
   }
 
   std::span<const float> WeightsToPrefetch() const;
-  bool PrefersDirect(const Extent& out) const;
 
   // The units of work are output pixels, or tiles of them.
   Extent Items(const Extent& out) const;
@@ -98,7 +96,6 @@ class Convolution {
   Algorithm algorithm_;
   const Simd& simd_;
   PackedWeights weights_;
-  std::unique_ptr<const Convolution> direct_;  // Beside Winograd at stride 2, for small maps.
 };
 
 }  // namespace boxserve::conv

@@ -148,7 +148,8 @@ inline void Direct(const Task& task) {
     MultiplyPanel(product, rows, width, task.cold, next, [&](int row, int count) HWY_ATTR {
       const int ready = row + count == rows ? rows : (row + count) / kTogether * kTogether;
       if (ready < rows && (ready - finished) * width < kVectorsToFinish * kLanes) return;
-      FinishItems(task, task.begin + finished, task.begin + ready, sums + finished * width, column, width);
+      FinishItems(task, task.begin + finished, task.begin + ready, sums + finished * width, column,
+                  width);
       finished = ready;
     });
   }

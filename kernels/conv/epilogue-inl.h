@@ -42,7 +42,8 @@ HWY_NOINLINE void FinishAs(const Sums& rows, const Epilogue& epilogue, const Fea
   const Sums sums = rows;
   const Activation activation = kIsSilu ? Activation::kSilu : epilogue.activation;
   const bool final_relu = epilogue.final_relu;
-  const FeatureMap residual = kHasResidual ? epilogue.residual.Slice(sums.first_channel, 0) : FeatureMap{};
+  const FeatureMap residual =
+      kHasResidual ? epilogue.residual.Slice(sums.first_channel, 0) : FeatureMap{};
   const FeatureMap target = out.Slice(sums.first_channel, 0);
   Out* const base = static_cast<Out*>(kToBytes ? static_cast<void*>(target.bytes) : target.data);
   constexpr int kPixelsAhead = 48;  // Where the next task will be.
@@ -51,32 +52,33 @@ HWY_NOINLINE void FinishAs(const Sums& rows, const Epilogue& epilogue, const Fea
   // The last four of a line may overlap those before. In a shorter line all four are the same.
   const int together = sums.width >= kTogether ? kTogether : 1;
   const int64_t apart = sums.width >= kTogether ? 1 : 0;
-  const auto finish_four = [&](const float* from, int64_t first) HWY_ATTR __attribute__((always_inline)) {
-    const auto pixel = [&](int i) { return first + i * apart; };
-    Out* const to = base + first * target.stride;
-    ForVectors(sums.channels, [&](int c, auto access) HWY_ATTR __attribute__((always_inline)) {
-      Vector v[kTogether];
-      BOXSERVE_FOUR(v[i] = access.Load(from + i * apart * sums.stride + c));
-      Activate</*kRough=*/kToBytes>(activation, v);
-      if constexpr (kHasResidual) {
-        if (residual.bytes != nullptr) {
-          const LaneScales scales = LaneScales::Of(residual.quantisation, c, access);
-          BOXSERVE_FOUR(v[i] += scales.ToFloats(access.Load(residual.Bytes(pixel(i)) + c)));
-        } else {
-          BOXSERVE_FOUR(v[i] += access.Load(residual.Pixel(pixel(i)) + c));
-          BOXSERVE_FOUR(PrefetchLine(residual.Pixel(pixel(i) + kPixelsAhead) + c));
-        }
-        if (final_relu) BOXSERVE_FOUR(v[i] = Relu(v[i]));
-      }
-      if constexpr (kToBytes) {
-        const LaneScales scales = LaneScales::Of(target.quantisation, c, access);
-        BOXSERVE_FOUR(access.Store(scales.ToBytes(v[i]), to + i * apart * target.stride + c));
-      } else {
-        BOXSERVE_FOUR(access.Store(v[i], to + i * apart * target.stride + c));
-        BOXSERVE_FOUR(PrefetchToWrite(to + i * apart * target.stride + c + ahead));
-      }
-    });
-  };
+  const auto finish_four = [&](const float* from, int64_t first) HWY_ATTR
+      __attribute__((always_inline)) {
+        const auto pixel = [&](int i) { return first + i * apart; };
+        Out* const to = base + first * target.stride;
+        ForVectors(sums.channels, [&](int c, auto access) HWY_ATTR __attribute__((always_inline)) {
+          Vector v[kTogether];
+          BOXSERVE_FOUR(v[i] = access.Load(from + i * apart * sums.stride + c));
+          Activate</*kRough=*/kToBytes>(activation, v);
+          if constexpr (kHasResidual) {
+            if (residual.bytes != nullptr) {
+              const LaneScales scales = LaneScales::Of(residual.quantisation, c, access);
+              BOXSERVE_FOUR(v[i] += scales.ToFloats(access.Load(residual.Bytes(pixel(i)) + c)));
+            } else {
+              BOXSERVE_FOUR(v[i] += access.Load(residual.Pixel(pixel(i)) + c));
+              BOXSERVE_FOUR(PrefetchLine(residual.Pixel(pixel(i) + kPixelsAhead) + c));
+            }
+            if (final_relu) BOXSERVE_FOUR(v[i] = Relu(v[i]));
+          }
+          if constexpr (kToBytes) {
+            const LaneScales scales = LaneScales::Of(target.quantisation, c, access);
+            BOXSERVE_FOUR(access.Store(scales.ToBytes(v[i]), to + i * apart * target.stride + c));
+          } else {
+            BOXSERVE_FOUR(access.Store(v[i], to + i * apart * target.stride + c));
+            BOXSERVE_FOUR(PrefetchToWrite(to + i * apart * target.stride + c + ahead));
+          }
+        });
+      };
   for (int y = 0; y < sums.height; ++y) {
     for (int next = 0; next < sums.width; next += together) {
       const int x = std::min(next, sums.width - together);

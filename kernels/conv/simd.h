@@ -18,28 +18,32 @@ namespace boxserve::conv {
 // textbook's 1 and 2.
 //
 // At stride 2 the outer taps meet only the even inputs. They are a filter of two taps, which needs
-// no point at infinity, and the middle tap takes its place, once for each odd input. So a patch of
-// 9 x 9 takes 81 products, with the same 36 matrices of weights.
+// no point at infinity, and the middle tap takes its place, once for each odd input. A tile is then
+// 2 x 4, since small maps would have too few square ones to pay for reading the weights. Its patch
+// of 5 x 9 takes 45 products in place of 72.
 namespace winograd {
-inline constexpr int kTile = 4;
-inline constexpr int kPoints = 6;  // Along one axis.
-inline constexpr int kMatrices = kPoints * kPoints;
+inline constexpr int kTileWidth = 4;
 inline constexpr int kMostTiles = 48;  // In one task.
 inline constexpr double kB = 1.4142135623730951;
 inline constexpr double kA = 1 / kB;
 
-constexpr int PatchSide(int stride) { return (kTile - 1) * stride + 3; }
+constexpr int TileHeight(int stride) { return stride == 1 ? 4 : 2; }
 
-inline Extent Tiles(const Extent& out) {
-  return {out.batch, static_cast<int>(CeilDiv(out.height, kTile)),
-          static_cast<int>(CeilDiv(out.width, kTile))};
+// Along one axis of a tile: its inputs, which are as many as its products, and its weights.
+constexpr int PatchSide(int outputs, int stride) { return (outputs - 1) * stride + 3; }
+constexpr int Points(int outputs) { return outputs + 2; }
+
+inline Extent Tiles(const Extent& out, int stride) {
+  return {out.batch, static_cast<int>(CeilDiv(out.height, TileHeight(stride))),
+          static_cast<int>(CeilDiv(out.width, kTileWidth))};
 }
 
 // The window that gives each tile its patch.
 inline Window Reach(const Window& window) {
   const int stride = window.x.stride;
-  return {{PatchSide(stride), kTile * stride, window.y.padding},
-          {PatchSide(stride), kTile * stride, window.x.padding}};
+  const int height = TileHeight(stride);
+  return {{PatchSide(height, stride), height * stride, window.y.padding},
+          {PatchSide(kTileWidth, stride), kTileWidth * stride, window.x.padding}};
 }
 }  // namespace winograd
 

@@ -13,9 +13,14 @@ namespace boxserve::conv::HWY_NAMESPACE {
 
 using winograd::kA;
 using winograd::kB;
-using winograd::kPoints;
-using winograd::kTile;
-using winograd::PatchSide;
+using winograd::kTileWidth;
+
+template <int kStride>
+struct Tile {
+  static constexpr int kHeight = winograd::TileHeight(kStride);
+  static constexpr int kPatchHeight = winograd::PatchSide(kHeight, kStride);
+  static constexpr int kPatchWidth = winograd::PatchSide(kTileWidth, kStride);
+};
 
 // Keeps the compiler from working out dozens of addresses before a loop that may run only once.
 template <typename T>
@@ -23,7 +28,8 @@ HWY_INLINE void Conceal(T*& pointer) {
   asm("" : "+r"(pointer));
 }
 
-HWY_INLINE void ToPoints(const Vector (&d)[kPoints], Vector (&to)[kPoints]) {
+// The transforms along one axis, which their lengths tell apart. Four outputs at stride 1:
+HWY_INLINE void ToPoints(const Vector (&d)[6], Vector (&to)[6]) {
   const Vector even_a = hn::NegMulAdd(All(kB * kB), d[2], d[4]);
   const Vector odd_a = hn::NegMulAdd(All(kB * kB), d[1], d[3]);
   const Vector even_b = hn::NegMulAdd(All(kA * kA), d[2], d[4]);
@@ -36,7 +42,7 @@ HWY_INLINE void ToPoints(const Vector (&d)[kPoints], Vector (&to)[kPoints]) {
   to[5] = hn::NegMulAdd(All(kA * kA + kB * kB), d[3], d[1] + d[5]);
 }
 
-HWY_INLINE void FromPoints(const Vector (&m)[kPoints], Vector (&to)[kTile]) {
+HWY_INLINE void FromPoints(const Vector (&m)[6], Vector (&to)[4]) {
   const Vector even_a = m[1] + m[2];
   const Vector odd_a = m[1] - m[2];
   const Vector even_b = m[3] + m[4];
@@ -47,120 +53,140 @@ HWY_INLINE void FromPoints(const Vector (&m)[kPoints], Vector (&to)[kTile]) {
   to[3] = hn::MulAdd(All(kA * kA * kA), odd_a, hn::MulAdd(All(kB * kB * kB), odd_b, m[5]));
 }
 
-// At stride 2, the five finite points of the even inputs, and then the odd inputs as they are.
-HWY_INLINE void ToPoints(const Vector (&d)[PatchSide(2)], Vector (&to)[PatchSide(2)]) {
-  Vector points[kPoints];
+// Four at stride 2: the five finite points of the even inputs, and then the odd inputs as they are.
+HWY_INLINE void ToPoints(const Vector (&d)[9], Vector (&to)[9]) {
+  Vector points[6];
   ToPoints({d[0], d[2], d[4], d[6], d[8], d[8]}, points);
   HWY_UNROLL(5)
-  for (int i = 0; i < kPoints - 1; ++i) to[i] = points[i];
-  BOXSERVE_FOUR(to[kPoints - 1 + i] = d[2 * i + 1]);
+  for (int i = 0; i < 5; ++i) to[i] = points[i];
+  BOXSERVE_FOUR(to[5 + i] = d[2 * i + 1]);
 }
 
-HWY_INLINE void FromPoints(const Vector (&m)[PatchSide(2)], Vector (&to)[kTile]) {
+HWY_INLINE void FromPoints(const Vector (&m)[9], Vector (&to)[4]) {
   FromPoints({m[0], m[1], m[2], m[3], m[4], m[8]}, to);  // This adds its last to the last output.
   HWY_UNROLL(3)
-  for (int i = 0; i < kTile - 1; ++i) to[i] += m[kPoints - 1 + i];
+  for (int i = 0; i < 3; ++i) to[i] += m[5 + i];
 }
 
-// Writes a patch as one row of each of kPatch x kPatch matrices. `pixel(y, x, c)` finds a channel.
-template <int kPatch, typename Pixel>
+// Two at stride 2, likewise, by the points 0, 1 and infinity.
+HWY_INLINE void ToPoints(const Vector (&d)[5], Vector (&to)[5]) {
+  to[0] = d[0] - d[2];
+  to[1] = d[2];
+  to[2] = d[4] - d[2];
+  to[3] = d[1];
+  to[4] = d[3];
+}
+
+HWY_INLINE void FromPoints(const Vector (&m)[5], Vector (&to)[2]) {
+  to[0] = m[0] + m[1] + m[3];
+  to[1] = m[2] + m[1] + m[4];
+}
+
+// Writes a patch as one row of each matrix of inputs. `pixel(y, x, c)` finds a channel.
+template <typename T, typename Pixel>
 HWY_INLINE void TransformPixels(const Pixel& pixel, int channels, float* to,
                                 int64_t matrix_stride) {
   ForVectors(channels, [&](int c, auto access) HWY_ATTR __attribute__((always_inline)) {
-    Vector across[kPatch][kPatch];
+    Vector across[T::kPatchHeight][T::kPatchWidth];
     HWY_UNROLL(9)
-    for (int y = 0; y < kPatch; ++y) {
-      Vector row[kPatch];
+    for (int y = 0; y < T::kPatchHeight; ++y) {
+      Vector row[T::kPatchWidth];
       HWY_UNROLL(9)
-      for (int x = 0; x < kPatch; ++x) row[x] = access.Load(pixel(y, x, c));
+      for (int x = 0; x < T::kPatchWidth; ++x) row[x] = access.Load(pixel(y, x, c));
       ToPoints(row, across[y]);
     }
     float* point = to + c;
     Conceal(point);
     HWY_UNROLL(9)
-    for (int x = 0; x < kPatch; ++x) {
-      Vector column[kPatch];
-      Vector points[kPatch];
+    for (int x = 0; x < T::kPatchWidth; ++x) {
+      Vector column[T::kPatchHeight];
+      Vector points[T::kPatchHeight];
       HWY_UNROLL(9)
-      for (int y = 0; y < kPatch; ++y) column[y] = across[y][x];
+      for (int y = 0; y < T::kPatchHeight; ++y) column[y] = across[y][x];
       ToPoints(column, points);
       HWY_UNROLL(9)
-      for (int y = 0; y < kPatch; ++y, point += matrix_stride) hn::Store(points[y], kTag, point);
+      for (int y = 0; y < T::kPatchHeight; ++y, point += matrix_stride)
+        hn::Store(points[y], kTag, point);
     }
   });
 }
 
-template <int kPatch>
+template <typename T>
 HWY_NOINLINE void TransformPatch(const Task& task, Position tile, float* to,
                                  int64_t matrix_stride) {
   const FeatureMap& in = task.in;
-  const int top = task.weights.window.y.Input(tile.y * kTile, 0);
-  const int left = task.weights.window.x.Input(tile.x * kTile, 0);
+  const int top = task.weights.window.y.Input(tile.y * T::kHeight, 0);
+  const int left = task.weights.window.x.Input(tile.x * kTileWidth, 0);
   const int64_t across = in.stride;
   const int64_t down = across * in.extent.width;
   const int64_t corner = in.extent.Index(tile.image, top, left) * across;
-  if (in.extent.Contains(top, left) && in.extent.Contains(top + kPatch - 1, left + kPatch - 1)) {
+  if (in.extent.Contains(top, left) &&
+      in.extent.Contains(top + T::kPatchHeight - 1, left + T::kPatchWidth - 1)) {
     const float* const first = in.data + corner;
     const auto pixel = [=](int y, int x, int c) {
       const float* row = first + y * down + c;
       Conceal(row);
       // The next patch, since at stride 2 a task has more inputs than its products can prefetch.
-      if (kPatch == PatchSide(2)) PrefetchLine(row + (x + kPatch - 1) * across);
+      if (T::kPatchWidth == 9) PrefetchLine(row + (x + T::kPatchWidth - 1) * across);
       return row + x * across;
     };
-    return TransformPixels<kPatch>(pixel, in.channels, to, matrix_stride);
+    return TransformPixels<T>(pixel, in.channels, to, matrix_stride);
   }
-  const float* patch[kPatch][kPatch];
-  for (int y = 0; y < kPatch; ++y) {
-    for (int x = 0; x < kPatch; ++x) {
+  const float* patch[T::kPatchHeight][T::kPatchWidth];
+  for (int y = 0; y < T::kPatchHeight; ++y) {
+    for (int x = 0; x < T::kPatchWidth; ++x) {
       patch[y][x] = in.extent.Contains(top + y, left + x)
                         ? in.data + (corner + y * down + x * across)
                         : task.weights.zeros.data();
     }
   }
-  TransformPixels<kPatch>([&](int y, int x, int c) { return patch[y][x] + c; }, in.channels, to,
-                          matrix_stride);
+  TransformPixels<T>([&](int y, int x, int c) { return patch[y][x] + c; }, in.channels, to,
+                     matrix_stride);
 }
 
-// Turns one row of each of the matrices into the 16 rows of a tile.
-template <int kPatch>
+// Turns one row of each of the matrices into the pixels of a tile.
+template <typename T>
 inline void TransformTile(const float* from, int64_t matrix_stride, const float* bias, int columns,
                           float* to) {
   for (int c = 0; c < columns; c += kLanes) {
-    Vector down[kPatch][kTile];
+    Vector down[T::kPatchWidth][T::kHeight];
     const float* point = from + c;
     Conceal(point);
     HWY_UNROLL(9)
-    for (int x = 0; x < kPatch; ++x) {
-      Vector column[kPatch];
+    for (int x = 0; x < T::kPatchWidth; ++x) {
+      Vector column[T::kPatchHeight];
       HWY_UNROLL(9)
-      for (int y = 0; y < kPatch; ++y, point += matrix_stride) column[y] = hn::Load(kTag, point);
+      for (int y = 0; y < T::kPatchHeight; ++y, point += matrix_stride)
+        column[y] = hn::Load(kTag, point);
       FromPoints(column, down[x]);
     }
     const Vector offset = hn::Load(kTag, bias + c);
     float* pixel = to + c;
     HWY_UNROLL(4)
-    for (int y = 0; y < kTile; ++y) {
-      Vector row[kPatch];
-      Vector sums[kTile];
+    for (int y = 0; y < T::kHeight; ++y) {
+      Vector row[T::kPatchWidth];
+      Vector sums[kTileWidth];
       HWY_UNROLL(9)
-      for (int x = 0; x < kPatch; ++x) row[x] = down[x][y];
+      for (int x = 0; x < T::kPatchWidth; ++x) row[x] = down[x][y];
       FromPoints(row, sums);
       HWY_UNROLL(4)
-      for (int x = 0; x < kTile; ++x, pixel += columns) hn::Store(sums[x] + offset, kTag, pixel);
+      for (int x = 0; x < kTileWidth; ++x, pixel += columns)
+        hn::Store(sums[x] + offset, kTag, pixel);
     }
   }
 }
 
 // Multiplies each point's matrix of inputs by its weights.
-template <int kPatch>
+template <typename T>
 HWY_NOINLINE void MultiplyPoints(const Task& task, const float* inputs, float* products,
                                  int64_t matrix_stride) {
+  constexpr int kPointsAcross = winograd::Points(kTileWidth);
+  constexpr int kPointsDown = winograd::Points(T::kHeight);
   const PackedWeights& weights = task.weights;
   const int rows = static_cast<int>(task.end - task.begin);
   const int columns = task.end_column - task.first_column;
-  Lookahead next =
-      NextInputs(task, winograd::Reach(weights.window), winograd::Tiles(task.out.extent));
+  Lookahead next = NextInputs(task, winograd::Reach(weights.window),
+                              winograd::Tiles(task.out.extent, weights.window.x.stride));
   // Narrow layers would spend a fifth of their time on preparing each small product afresh.
   const bool is_small = columns <= weights.panel && IsOnePart(weights.depth, columns);
   const RowBlocks blocks(rows, std::min(columns, weights.panel));
@@ -168,10 +194,11 @@ HWY_NOINLINE void MultiplyPoints(const Task& task, const float* inputs, float* p
                      .depth = weights.depth,
                      .start = weights.zeros.data(),
                      .sum_stride = columns};
-  for (int x = 0; x < kPatch; ++x) {
-    for (int y = 0; y < kPatch; ++y, inputs += matrix_stride, products += matrix_stride) {
-      const int matrix = std::min(x, kPoints - 1) * kPoints + std::min(y, kPoints - 1);
-      const bool cold = task.cold && x < kPoints && y < kPoints;
+  for (int x = 0; x < T::kPatchWidth; ++x) {
+    for (int y = 0; y < T::kPatchHeight; ++y, inputs += matrix_stride, products += matrix_stride) {
+      const int matrix =
+          std::min(x, kPointsAcross - 1) * kPointsDown + std::min(y, kPointsDown - 1);
+      const bool cold = task.cold && x < kPointsAcross && y < kPointsDown;
       for (int column = 0; column < columns; column += weights.panel) {
         product.inputs = inputs;
         product.weights = weights.Panel(matrix, task.first_column + column);
@@ -187,12 +214,12 @@ HWY_NOINLINE void MultiplyPoints(const Task& task, const float* inputs, float* p
   }
 }
 
-template <int kPatch>
+template <typename T>
 HWY_NOINLINE void WinogradOver(const Task& task) {
-  constexpr int kProducts = kPatch * kPatch;
+  constexpr int kProducts = T::kPatchHeight * T::kPatchWidth;
   const PackedWeights& weights = task.weights;
   const Extent out = task.out.extent;
-  const Extent tiles = winograd::Tiles(out);
+  const Extent tiles = winograd::Tiles(out, weights.window.x.stride);
   const int rows = static_cast<int>(task.end - task.begin);
   const int depth = static_cast<int>(RoundUp(weights.depth, kLanes));
   const int columns = task.end_column - task.first_column;
@@ -202,7 +229,8 @@ HWY_NOINLINE void WinogradOver(const Task& task) {
   const int64_t matrix_stride =
       (CeilDiv(int64_t{rows} * std::max(depth, columns), Buffer::kLineFloats) | 1) *
       Buffer::kLineFloats;
-  float* const products = Scratch((kProducts + 1) * matrix_stride + kTile * kTile * columns);
+  float* const products =
+      Scratch((kProducts + 1) * matrix_stride + T::kHeight * kTileWidth * columns);
   float* const inputs = products + matrix_stride;
   float* const sums = inputs + kProducts * matrix_stride;
 
@@ -216,26 +244,27 @@ HWY_NOINLINE void WinogradOver(const Task& task) {
     }
   }
   for (int row = 0; row < rows; ++row) {
-    TransformPatch<kPatch>(task, positions[row], inputs + row * depth, matrix_stride);
+    TransformPatch<T>(task, positions[row], inputs + row * depth, matrix_stride);
   }
-  MultiplyPoints<kPatch>(task, inputs, products, matrix_stride);
+  MultiplyPoints<T>(task, inputs, products, matrix_stride);
 
   const int channels = std::min(task.end_column, task.out.channels) - task.first_column;
   for (int row = 0; row < rows; ++row) {
-    TransformTile<kPatch>(products + row * columns, matrix_stride,
-                          weights.bias.data() + task.first_column, columns, sums);
+    TransformTile<T>(products + row * columns, matrix_stride,
+                     weights.bias.data() + task.first_column, columns, sums);
     const Position tile = positions[row];
-    const int top = tile.y * kTile;
-    const int left = tile.x * kTile;
+    const int top = tile.y * T::kHeight;
+    const int left = tile.x * kTileWidth;
     Finish({sums, columns, task.first_column, channels, out.Index(tile.image, top, left),
-            std::min(kTile, out.width - left), std::min(kTile, out.height - top), kTile * columns},
+            std::min(kTileWidth, out.width - left), std::min(T::kHeight, out.height - top),
+            kTileWidth * columns},
            task.epilogue, task.out);
   }
 }
 
 inline void Winograd(const Task& task) {
-  if (task.weights.window.x.stride == 1) return WinogradOver<PatchSide(1)>(task);
-  WinogradOver<PatchSide(2)>(task);
+  if (task.weights.window.x.stride == 1) return WinogradOver<Tile<1>>(task);
+  WinogradOver<Tile<2>>(task);
 }
 
 }  // namespace boxserve::conv::HWY_NAMESPACE

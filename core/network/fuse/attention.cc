@@ -170,7 +170,8 @@ bool FuseAttention(const GraphPtr& graph) {
     changed = true;
     const AttentionForm& form = found->form;
     const bool has_channels_first = form.queries_transposed && form.values_transposed;
-    if (has_channels_first && FusePixelAttention(found->inputs, found->last->output(), *form.scale)) continue;
+    if (has_channels_first && FusePixelAttention(found->inputs, found->last->output(), *form.scale))
+      continue;
     const auto run = [form](auto inputs, c10::Device, const RunContext&) {
       return std::vector{RunAttention(form, inputs)};
     };

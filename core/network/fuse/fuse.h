@@ -9,8 +9,8 @@
 namespace boxserve::fusion {
 
 // Replaces the head of a YOLO from v8 on with one operator, which heeds RunContext::score_floor. It
-// goes first, since it looks for the convolutions that a later one removes. `picked_rows` is how many
-// anchors an end-to-end graph goes on to pick, and 0 for a graph that returns them all.
+// goes first, since it looks for the convolutions that a later one removes. `picked_rows` is how
+// many anchors an end-to-end graph goes on to pick, and 0 for a graph that returns them all.
 bool FuseYoloHead(const GraphPtr& graph, LayerPacker& packer, int picked_rows);
 
 // Replaces attention that has no mask, as one operator or spelled out, with our own kernel.

@@ -89,11 +89,11 @@ bool FusePixelAttention(const std::array<Value*, 3>& inputs, Value* result, doub
 
   torch::jit::Graph& graph = *result->owningGraph();
   const torch::jit::WithInsertPoint here(convolution->next());
-  Node* fused = graph.insertNode(
-      graph.create(PixelAttentionKind(),
-                   {convolution->output(), graph.insertConstant(sizes[0]),
-                    graph.insertConstant(sizes[2]), graph.insertConstant(scale)},
-                   2));
+  Node* fused =
+      graph.insertNode(graph.create(PixelAttentionKind(),
+                                    {convolution->output(), graph.insertConstant(sizes[0]),
+                                     graph.insertConstant(sizes[2]), graph.insertConstant(scale)},
+                                    2));
   result_to_map->output()->replaceAllUsesWith(fused->output(0));
   values_to_map->output()->replaceAllUsesWith(fused->output(1));
   return true;
