@@ -190,6 +190,15 @@ int64_t Convolution::MaxItemsPerTask(const Extent& out) const {
   return std::max(2 * kLargePixels, shape_.window.y.size > 1 ? kBandRows * out.width : 0);
 }
 
+// Windows are read where they lie only within one row of the map, so a wide one is cut at each row.
+int64_t Convolution::DenseBlocks(const Extent& out) const {
+  const int64_t most = MaxItemsPerTask(out);
+  const bool has_windows = algorithm_ == Algorithm::kDirect && !IsPointwiseFp32();
+  if (has_windows && out.width > 2 * most)
+    return out.pixels() / out.width * CeilDiv(out.width, most);
+  return CeilDiv(Items(out).pixels(), most);
+}
+
 auto Convolution::Kernel() const {
   switch (algorithm_) {
     case Algorithm::kDirect: break;
@@ -217,7 +226,8 @@ void Convolution::Run(const FeatureMap& in, const Epilogue& epilogue, const Feat
 
   // Threads share out the pixels. Where those are too few they share out the channels, and so the
   // weights, at the price of each preparing the same inputs.
-  int64_t blocks = CeilDiv(items, MaxItemsPerTask(out.extent));
+  int64_t blocks =
+      wanted != nullptr ? CeilDiv(items, MaxItemsPerTask(out.extent)) : DenseBlocks(out.extent);
   const int64_t panels = CeilDiv(weights_.columns, weights_.panel);
   const int64_t groups = std::min(panels, CeilDiv(threads.thread_count(), blocks));
   blocks = std::min(items, RoundUp(blocks, CeilDiv(threads.thread_count(), groups)));

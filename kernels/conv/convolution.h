@@ -90,6 +90,7 @@ class Convolution {
   std::vector<int64_t> ChooseItems(const Extent& out, const PixelMask& wanted) const;
   bool Streams() const;  // The weights outgrow the second-level cache.
   int64_t MaxItemsPerTask(const Extent& out) const;
+  int64_t DenseBlocks(const Extent& out) const;
   auto Kernel() const;
 
   ConvolutionShape shape_;

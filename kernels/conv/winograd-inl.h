@@ -15,16 +15,17 @@ using winograd::kA;
 using winograd::kB;
 using winograd::kTileWidth;
 
-template <int kStride>
-struct Tile {
+template <int kOfStride>
+struct TileAt {
+  static constexpr int kStride = kOfStride;
   static constexpr int kHeight = winograd::TileHeight(kStride);
   static constexpr int kPatchHeight = winograd::PatchSide(kHeight, kStride);
   static constexpr int kPatchWidth = winograd::PatchSide(kTileWidth, kStride);
 };
 
 // Keeps the compiler from working out dozens of addresses before a loop that may run only once.
-template <typename T>
-HWY_INLINE void Conceal(T*& pointer) {
+template <typename Tile>
+HWY_INLINE void Conceal(Tile*& pointer) {
   asm("" : "+r"(pointer));
 }
 
@@ -83,91 +84,92 @@ HWY_INLINE void FromPoints(const Vector (&m)[5], Vector (&to)[2]) {
 }
 
 // Writes a patch as one row of each matrix of inputs. `pixel(y, x, c)` finds a channel.
-template <typename T, typename Pixel>
+template <typename Tile, typename Pixel>
 HWY_INLINE void TransformPixels(const Pixel& pixel, int channels, float* to,
                                 int64_t matrix_stride) {
   ForVectors(channels, [&](int c, auto access) HWY_ATTR __attribute__((always_inline)) {
-    Vector across[T::kPatchHeight][T::kPatchWidth];
+    Vector across[Tile::kPatchHeight][Tile::kPatchWidth];
     HWY_UNROLL(9)
-    for (int y = 0; y < T::kPatchHeight; ++y) {
-      Vector row[T::kPatchWidth];
+    for (int y = 0; y < Tile::kPatchHeight; ++y) {
+      Vector row[Tile::kPatchWidth];
       HWY_UNROLL(9)
-      for (int x = 0; x < T::kPatchWidth; ++x) row[x] = access.Load(pixel(y, x, c));
+      for (int x = 0; x < Tile::kPatchWidth; ++x) row[x] = access.Load(pixel(y, x, c));
       ToPoints(row, across[y]);
     }
     float* point = to + c;
     Conceal(point);
     HWY_UNROLL(9)
-    for (int x = 0; x < T::kPatchWidth; ++x) {
-      Vector column[T::kPatchHeight];
-      Vector points[T::kPatchHeight];
+    for (int x = 0; x < Tile::kPatchWidth; ++x) {
+      Vector column[Tile::kPatchHeight];
+      Vector points[Tile::kPatchHeight];
       HWY_UNROLL(9)
-      for (int y = 0; y < T::kPatchHeight; ++y) column[y] = across[y][x];
+      for (int y = 0; y < Tile::kPatchHeight; ++y) column[y] = across[y][x];
       ToPoints(column, points);
       HWY_UNROLL(9)
-      for (int y = 0; y < T::kPatchHeight; ++y, point += matrix_stride)
+      for (int y = 0; y < Tile::kPatchHeight; ++y, point += matrix_stride) {
         hn::Store(points[y], kTag, point);
+      }
     }
   });
 }
 
-template <typename T>
+template <typename Tile>
 HWY_NOINLINE void TransformPatch(const Task& task, Position tile, float* to,
                                  int64_t matrix_stride) {
   const FeatureMap& in = task.in;
-  const int top = task.weights.window.y.Input(tile.y * T::kHeight, 0);
+  const int top = task.weights.window.y.Input(tile.y * Tile::kHeight, 0);
   const int left = task.weights.window.x.Input(tile.x * kTileWidth, 0);
   const int64_t across = in.stride;
   const int64_t down = across * in.extent.width;
   const int64_t corner = in.extent.Index(tile.image, top, left) * across;
   if (in.extent.Contains(top, left) &&
-      in.extent.Contains(top + T::kPatchHeight - 1, left + T::kPatchWidth - 1)) {
+      in.extent.Contains(top + Tile::kPatchHeight - 1, left + Tile::kPatchWidth - 1)) {
     const float* const first = in.data + corner;
     const auto pixel = [=](int y, int x, int c) {
       const float* row = first + y * down + c;
       Conceal(row);
       // The next patch, since at stride 2 a task has more inputs than its products can prefetch.
-      if (T::kPatchWidth == 9) PrefetchLine(row + (x + T::kPatchWidth - 1) * across);
+      if (Tile::kStride == 2) PrefetchLine(row + (x + 2 * kTileWidth) * across);
       return row + x * across;
     };
-    return TransformPixels<T>(pixel, in.channels, to, matrix_stride);
+    return TransformPixels<Tile>(pixel, in.channels, to, matrix_stride);
   }
-  const float* patch[T::kPatchHeight][T::kPatchWidth];
-  for (int y = 0; y < T::kPatchHeight; ++y) {
-    for (int x = 0; x < T::kPatchWidth; ++x) {
+  const float* patch[Tile::kPatchHeight][Tile::kPatchWidth];
+  for (int y = 0; y < Tile::kPatchHeight; ++y) {
+    for (int x = 0; x < Tile::kPatchWidth; ++x) {
       patch[y][x] = in.extent.Contains(top + y, left + x)
                         ? in.data + (corner + y * down + x * across)
                         : task.weights.zeros.data();
     }
   }
-  TransformPixels<T>([&](int y, int x, int c) { return patch[y][x] + c; }, in.channels, to,
-                     matrix_stride);
+  TransformPixels<Tile>([&](int y, int x, int c) { return patch[y][x] + c; }, in.channels, to,
+                        matrix_stride);
 }
 
 // Turns one row of each of the matrices into the pixels of a tile.
-template <typename T>
+template <typename Tile>
 inline void TransformTile(const float* from, int64_t matrix_stride, const float* bias, int columns,
                           float* to) {
   for (int c = 0; c < columns; c += kLanes) {
-    Vector down[T::kPatchWidth][T::kHeight];
+    Vector down[Tile::kPatchWidth][Tile::kHeight];
     const float* point = from + c;
     Conceal(point);
     HWY_UNROLL(9)
-    for (int x = 0; x < T::kPatchWidth; ++x) {
-      Vector column[T::kPatchHeight];
+    for (int x = 0; x < Tile::kPatchWidth; ++x) {
+      Vector column[Tile::kPatchHeight];
       HWY_UNROLL(9)
-      for (int y = 0; y < T::kPatchHeight; ++y, point += matrix_stride)
+      for (int y = 0; y < Tile::kPatchHeight; ++y, point += matrix_stride)
         column[y] = hn::Load(kTag, point);
       FromPoints(column, down[x]);
     }
     const Vector offset = hn::Load(kTag, bias + c);
     float* pixel = to + c;
     HWY_UNROLL(4)
-    for (int y = 0; y < T::kHeight; ++y) {
-      Vector row[T::kPatchWidth];
+    for (int y = 0; y < Tile::kHeight; ++y) {
+      Vector row[Tile::kPatchWidth];
       Vector sums[kTileWidth];
       HWY_UNROLL(9)
-      for (int x = 0; x < T::kPatchWidth; ++x) row[x] = down[x][y];
+      for (int x = 0; x < Tile::kPatchWidth; ++x) row[x] = down[x][y];
       FromPoints(row, sums);
       HWY_UNROLL(4)
       for (int x = 0; x < kTileWidth; ++x, pixel += columns)
@@ -177,16 +179,16 @@ inline void TransformTile(const float* from, int64_t matrix_stride, const float*
 }
 
 // Multiplies each point's matrix of inputs by its weights.
-template <typename T>
+template <typename Tile>
 HWY_NOINLINE void MultiplyPoints(const Task& task, const float* inputs, float* products,
                                  int64_t matrix_stride) {
   constexpr int kPointsAcross = winograd::Points(kTileWidth);
-  constexpr int kPointsDown = winograd::Points(T::kHeight);
+  constexpr int kPointsDown = winograd::Points(Tile::kHeight);
   const PackedWeights& weights = task.weights;
   const int rows = static_cast<int>(task.end - task.begin);
   const int columns = task.end_column - task.first_column;
   Lookahead next = NextInputs(task, winograd::Reach(weights.window),
-                              winograd::Tiles(task.out.extent, weights.window.x.stride));
+                              winograd::Tiles(task.out.extent, Tile::kStride));
   // Narrow layers would spend a fifth of their time on preparing each small product afresh.
   const bool is_small = columns <= weights.panel && IsOnePart(weights.depth, columns);
   const RowBlocks blocks(rows, std::min(columns, weights.panel));
@@ -194,8 +196,9 @@ HWY_NOINLINE void MultiplyPoints(const Task& task, const float* inputs, float* p
                      .depth = weights.depth,
                      .start = weights.zeros.data(),
                      .sum_stride = columns};
-  for (int x = 0; x < T::kPatchWidth; ++x) {
-    for (int y = 0; y < T::kPatchHeight; ++y, inputs += matrix_stride, products += matrix_stride) {
+  for (int x = 0; x < Tile::kPatchWidth; ++x) {
+    for (int y = 0; y < Tile::kPatchHeight;
+         ++y, inputs += matrix_stride, products += matrix_stride) {
       const int matrix =
           std::min(x, kPointsAcross - 1) * kPointsDown + std::min(y, kPointsDown - 1);
       const bool cold = task.cold && x < kPointsAcross && y < kPointsDown;
@@ -214,12 +217,12 @@ HWY_NOINLINE void MultiplyPoints(const Task& task, const float* inputs, float* p
   }
 }
 
-template <typename T>
+template <typename Tile>
 HWY_NOINLINE void WinogradOver(const Task& task) {
-  constexpr int kProducts = T::kPatchHeight * T::kPatchWidth;
+  constexpr int kProducts = Tile::kPatchHeight * Tile::kPatchWidth;
   const PackedWeights& weights = task.weights;
   const Extent out = task.out.extent;
-  const Extent tiles = winograd::Tiles(out, weights.window.x.stride);
+  const Extent tiles = winograd::Tiles(out, Tile::kStride);
   const int rows = static_cast<int>(task.end - task.begin);
   const int depth = static_cast<int>(RoundUp(weights.depth, kLanes));
   const int columns = task.end_column - task.first_column;
@@ -230,7 +233,7 @@ HWY_NOINLINE void WinogradOver(const Task& task) {
       (CeilDiv(int64_t{rows} * std::max(depth, columns), Buffer::kLineFloats) | 1) *
       Buffer::kLineFloats;
   float* const products =
-      Scratch((kProducts + 1) * matrix_stride + T::kHeight * kTileWidth * columns);
+      Scratch((kProducts + 1) * matrix_stride + Tile::kHeight * kTileWidth * columns);
   float* const inputs = products + matrix_stride;
   float* const sums = inputs + kProducts * matrix_stride;
 
@@ -244,27 +247,27 @@ HWY_NOINLINE void WinogradOver(const Task& task) {
     }
   }
   for (int row = 0; row < rows; ++row) {
-    TransformPatch<T>(task, positions[row], inputs + row * depth, matrix_stride);
+    TransformPatch<Tile>(task, positions[row], inputs + row * depth, matrix_stride);
   }
-  MultiplyPoints<T>(task, inputs, products, matrix_stride);
+  MultiplyPoints<Tile>(task, inputs, products, matrix_stride);
 
   const int channels = std::min(task.end_column, task.out.channels) - task.first_column;
   for (int row = 0; row < rows; ++row) {
-    TransformTile<T>(products + row * columns, matrix_stride,
-                     weights.bias.data() + task.first_column, columns, sums);
+    TransformTile<Tile>(products + row * columns, matrix_stride,
+                        weights.bias.data() + task.first_column, columns, sums);
     const Position tile = positions[row];
-    const int top = tile.y * T::kHeight;
+    const int top = tile.y * Tile::kHeight;
     const int left = tile.x * kTileWidth;
     Finish({sums, columns, task.first_column, channels, out.Index(tile.image, top, left),
-            std::min(kTileWidth, out.width - left), std::min(T::kHeight, out.height - top),
+            std::min(kTileWidth, out.width - left), std::min(Tile::kHeight, out.height - top),
             kTileWidth * columns},
            task.epilogue, task.out);
   }
 }
 
 inline void Winograd(const Task& task) {
-  if (task.weights.window.x.stride == 1) return WinogradOver<Tile<1>>(task);
-  WinogradOver<Tile<2>>(task);
+  if (task.weights.window.x.stride == 1) return WinogradOver<TileAt<1>>(task);
+  WinogradOver<TileAt<2>>(task);
 }
 
 }  // namespace boxserve::conv::HWY_NAMESPACE

@@ -4,6 +4,7 @@ import io
 import json
 import subprocess
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -42,6 +43,7 @@ class Detector(nn.Module):
         for branch in self.scores:
             branch[-1].bias.data -= 2
         self.linear = nn.Linear(8, 8)
+        self.qkv = nn.Conv2d(16, 32, 1)
 
     @staticmethod
     def branch(outputs):
@@ -115,6 +117,16 @@ def attention_and_linear_layers(net, x):
     return x + tokens.transpose(2, 3).reshape(x.shape)
 
 
+def attention_among_pixels(net, x, swap_sides=False):
+    batch, channels, height, width = x.shape
+    tokens = net.qkv(x).view(batch, 2, 16, height * width)
+    queries, keys, values = tokens.split([4, 4, 8], 2)
+    weights = (queries.transpose(-2, -1) @ keys * 0.5).softmax(-1)
+    shape = batch, channels, *((width, height) if swap_sides else (height, width))
+    mixed = (values @ weights.transpose(-2, -1)).view(shape) + net.depthwise(values.reshape(shape))
+    return x + (mixed.mT if swap_sides else mixed)
+
+
 def write(path, *arguments, **options):
     with torch.random.fork_rng(), torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -146,6 +158,8 @@ CASES = {
     "broadcast-sum": ({"middle": broadcast_sum}, set()),
     "other-activations": ({"middle": other_activations}, set()),
     "attention": ({"middle": attention_and_linear_layers}, set()),
+    "pixel-attention": ({"middle": attention_among_pixels}, set()),
+    "transposed-pixels": ({"middle": partial(attention_among_pixels, swap_sides=True)}, set()),
     "other-decoding": ({"middle": every_layer, "reach": 1.1}, {SPARSE}),
 }
 
@@ -218,6 +232,11 @@ def test_end_to_end_exports_take_them_too(name):
 def test_attention_and_linear_layers_run_on_our_kernels(folder, networks):
     names = {ATTENTION, "packed linear layers"}
     assert rewrites(folder / "attention.ts", names) == (names, set())
+
+
+def test_attention_among_pixels_is_dropped_where_it_changes_the_sides(folder, networks):
+    assert rewrites(folder / "pixel-attention.ts", {ATTENTION}) == ({ATTENTION}, set())
+    assert rewrites(folder / "transposed-pixels.ts", {ATTENTION}) == (set(), {ATTENTION})
 
 
 @pytest.fixture(scope="module")

@@ -206,6 +206,47 @@ TEST(ProgramTest, RandomNetworksInInt8StayNearFloatsAndSomeKeepBytes) {
   EXPECT_GT(changed_by_bytes, 20);
 }
 
+Map Attended(const Map& in, const conv::PixelAttention& attention) {
+  const auto [depth, width, scale] = attention;
+  const auto value = [&](int n, int y, int x, int c) {
+    const int query = c / width * attention.channels_of_head();
+    double total = 0;
+    double mixed = 0;
+    for (int pixel = 0; pixel < in.extent.height * in.extent.width; ++pixel) {
+      const auto other = [&](int channel) {
+        return in.At(n, pixel / in.extent.width, pixel % in.extent.width, query + channel);
+      };
+      double score = 0;
+      for (int k = 0; k < depth; ++k) score += in.At(n, y, x, query + k) * other(depth + k);
+      total += std::exp(score * scale);
+      mixed += std::exp(score * scale) * other(2 * depth + c % width);
+    }
+    return static_cast<float>(mixed / total);
+  };
+  return Map::From(in.extent, attention.Heads(in.channels) * width, value);
+}
+
+TEST(ProgramTest, AttentionKeepsToItsImageAndToFloatsAmongLayersInInt8) {
+  std::mt19937 random(2);
+  const conv::PixelAttention attention = {.depth = 3, .width = 10, .scale = 0.6F};
+  const Map image = Map::Random(random, {2, 3, 5}, 8);
+  const Layer before(random, 8, 32, 1);
+  const Layer beside(random, 32, 4, 1);
+  const Layer after(random, 20, 4, 1);
+  const Map tokens = before(image);
+  const Map attended = Attended(tokens, attention);
+
+  Program program;
+  const Program::Id in = program.Convolve(program.Input(8), before.Pack());
+  const Program::Id out =
+      program.Convolve(program.Attend(in, attention), after.PackInt8(RangeOf(attended)));
+  program.Convolve(in, beside.PackInt8(RangeOf(tokens)));
+  program.Output(out);
+  program.KeepBytesBetweenInt8Layers();
+
+  EXPECT_TRUE(Near(Outputs(program, {image}, conv::oracle::Threads(3))[0], after(attended), 0.02));
+}
+
 TEST(ProgramTest, ASumBroadcastsWhicheverSideIsSmaller) {
   std::mt19937 random(1);
   const Layer layer(random, 3, 5, 1);

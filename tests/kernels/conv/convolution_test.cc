@@ -70,7 +70,6 @@ TEST_P(ConvolutionTest, WinogradMatchesAtEveryEdge) {
   }
 }
 
-// Maps of under forty tiles are summed directly.
 TEST_P(ConvolutionTest, WinogradAtStrideTwoMatchesAtEveryEdge) {
   for (int side = 0; side < 9; ++side) {
     const Window window = {{3, 2, Between(random_, 0, 2)}, {3, 2, side % 3}};
