@@ -20,6 +20,8 @@ SEEDED = "yolov8m"
 MODELS = (*YOLOS, "detr")
 FP32_ENGINES = ("OpenVINO", "ONNX Runtime")
 OUR_INT8, THEIR_INT8 = "boxserve int8", "OpenVINO int8"
+# A nano model's turn is so short that a few of them would measure a shared machine's noise.
+NANO_TURNS_IN_ROUND = 8
 
 
 @dataclass
@@ -96,7 +98,8 @@ def race_yolo(name: str, rounds: int) -> Outcome:
         int8 = race.add(Boxserve(_calibrated(model, Path(folder), seen), name=OUR_INT8))
         theirs = [race.add(InProcess(Setup(engine, exports, []))) for engine in FP32_ENGINES]
         rival = race.add(InProcess(Setup(THEIR_INT8, their_int8, [])))
-        outcome = Outcome(name, measure.latency(race.contenders, [vga] * rounds))
+        turns = rounds * (1 if name == SEEDED else NANO_TURNS_IN_ROUND)
+        outcome = Outcome(name, measure.latency(race.contenders, [vga] * turns))
         crowd = race.add(InProcess(Setup("OpenVINO int8, throughput mode", their_int8, [])))
         outcome.rates = measure.throughput([int8, crowd], [vga * 6] * rounds)
         if name != SEEDED:
