@@ -169,9 +169,10 @@ bool FuseAttention(const GraphPtr& graph) {
     if (!found) continue;
     changed = true;
     const AttentionForm& form = found->form;
-    const bool has_channels_first = form.queries_transposed && form.values_transposed;
-    if (has_channels_first && FusePixelAttention(found->inputs, found->last->output(), *form.scale))
-      continue;
+    if (form.queries_transposed && form.values_transposed) {
+      const bool replaced = FusePixelAttention(found->inputs, found->last->output(), *form.scale);
+      if (replaced) continue;
+    }
     const auto run = [form](auto inputs, c10::Device, const RunContext&) {
       return std::vector{RunAttention(form, inputs)};
     };

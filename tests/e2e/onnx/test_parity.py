@@ -76,7 +76,7 @@ def test_a_seeded_yolo_agrees_and_gets_every_fusion_and_batches(tmp_path):
     model_folder = tmp_path / "models"
     (model_folder / "yolo11n.yaml").write_text("max_batch: 4\n")
     report = " ".join(run_boxserve("inspect", model_folder / model.name).stdout.split())
-    assert "sparse YOLO head, fused convolutions" in report
+    assert "sparse YOLO head, fused attention, fused convolutions" in report
     assert "Batches of up to 4 give each image its own results" in report
 
 
