@@ -57,7 +57,7 @@ void Program::ConvolveBeforeUpsampling() {
 }
 
 // Null unless every channel is read in int8, by layers that agree on its scale, and none in fp32.
-// Attention reads and writes floats alone.
+// Also null for the input and the output of attention, which runs only in fp32.
 std::shared_ptr<const conv::ChannelScales> Program::ScalesOfReaders(Id root) const {
   std::vector<std::optional<std::pair<float, float>>> channels(steps_[root].channels);
   for (Id id = 0; id < std::ssize(steps_); ++id) {

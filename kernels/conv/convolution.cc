@@ -7,7 +7,7 @@
 namespace boxserve::conv {
 namespace {
 
-using Shares = std::array<double, 3>;  // Of three taps in one point.
+using Shares = std::array<double, 3>;  // What each of three taps adds at one point.
 using TapsToPoints = std::array<Shares, winograd::Points(winograd::kTileWidth)>;
 
 constexpr TapsToPoints kAtStrideOne = [] {
@@ -39,8 +39,8 @@ int WinogradMatrices(int stride) {
 
 // Column by column, as the inputs' transform leaves them.
 void TransformFilter(const float* filter, int stride, float* to, int64_t matrix_stride) {
-  using Points = std::span<const Shares>;
-  const Points down = stride == 1 ? Points(kAtStrideOne) : Points(kDownAtStrideTwo);
+  using Table = std::span<const Shares>;
+  const Table down = stride == 1 ? Table(kAtStrideOne) : Table(kDownAtStrideTwo);
   for (const Shares& gx : stride == 1 ? kAtStrideOne : kAcrossAtStrideTwo) {
     std::array<double, 3> rows;
     for (int y = 0; y < 3; ++y) {
@@ -190,7 +190,7 @@ int64_t Convolution::MaxItemsPerTask(const Extent& out) const {
   return std::max(2 * kLargePixels, shape_.window.y.size > 1 ? kBandRows * out.width : 0);
 }
 
-// Windows are read where they lie only within one row of the map, so a wide one is cut at each row.
+// A task that spans two rows must copy its inputs first, so a wide map is cut at the end of each.
 int64_t Convolution::DenseBlocks(const Extent& out) const {
   const int64_t most = MaxItemsPerTask(out);
   const bool has_windows = algorithm_ == Algorithm::kDirect && !IsPointwiseFp32();

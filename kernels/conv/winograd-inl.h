@@ -24,8 +24,8 @@ struct TileAt {
 };
 
 // Keeps the compiler from working out dozens of addresses before a loop that may run only once.
-template <typename Tile>
-HWY_INLINE void Conceal(Tile*& pointer) {
+template <typename T>
+HWY_INLINE void Conceal(T*& pointer) {
   asm("" : "+r"(pointer));
 }
 
